@@ -1,0 +1,1 @@
+//! TensorBundle checkpoints.

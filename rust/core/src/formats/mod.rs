@@ -1,0 +1,5 @@
+//! Bytes to graphs and back.
+
+pub mod bundle;
+
+pub mod text;
