@@ -8,6 +8,7 @@ use std::{
     time::SystemTime,
 };
 
+use super::{Payload, Rope};
 use crate::{Error, Result, bail};
 
 #[derive(Debug)]
@@ -44,10 +45,36 @@ impl OpenFile {
         }
         read.map_err(|cause| Error::io(&self.path, cause))
     }
+
+    /// Writes the whole file to `target`, inside the kernel where that is possible.
+    pub fn copy_to(self: Arc<Self>, target: &mut File) -> Result<()> {
+        // A kernel copy moves the handle's position, which threads and forks share, so it needs
+        // a handle of its own.
+        let is_ours = |file: &File| same_file(file, &self.file);
+        if let Some(mut source) = File::open(&self.path).ok().filter(is_ours) {
+            io::copy(&mut source, target)?;
+            return self.read_at(&mut [], 0);
+        }
+        let mut rope = Rope::default();
+        rope.payload(Payload::file_range(self.clone(), 0, self.size() as usize));
+        rope.write_to(target)
+    }
 }
 
 fn stamp(file: &File) -> io::Result<(u64, Option<SystemTime>)> {
     file.metadata().map(|metadata| (metadata.len(), metadata.modified().ok()))
+}
+
+#[cfg(unix)]
+fn same_file(a: &File, b: &File) -> bool {
+    use std::os::unix::fs::MetadataExt;
+    let identity = |file: &File| file.metadata().ok().map(|metadata| (metadata.dev(), metadata.ino()));
+    identity(a).is_some_and(|a| Some(a) == identity(b))
+}
+
+#[cfg(windows)]
+fn same_file(_: &File, _: &File) -> bool {
+    false
 }
 
 #[cfg(unix)]

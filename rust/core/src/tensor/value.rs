@@ -126,6 +126,15 @@ impl Tensor {
         Ok(data.into())
     }
 
+    /// The elements as TensorFlow's kernels hold them: [`Self::raw`], except that sub-byte
+    /// integers are sign-extended.
+    pub fn native(&self) -> Result<Payload> {
+        match self.dtype.integer_layout().filter(|layout| layout.bits < 8) {
+            Some(layout) => Ok(self.map_elements(|element| layout.widen(element) as u8)?.into()),
+            None => self.raw(),
+        }
+    }
+
     pub fn values<T: Element>(&self) -> Result<Vec<T>> {
         if self.dtype.base() != T::DTYPE {
             bail!(Invalid, "the tensor is {}, not {}", self.dtype, T::DTYPE);
