@@ -1,10 +1,13 @@
 //! Edit TensorFlow graphs without TensorFlow.
 //!
-//! Modules import one way: [`io`] <- [`tensor`], `ops` <- `graph` <- [`formats`], `passes`.
+//! Modules import one way: [`io`] <- [`tensor`], [`ops`] <- [`graph`] <- [`formats`], [`passes`].
 
 mod error;
 pub mod formats;
+pub mod graph;
 pub mod io;
+pub mod ops;
+pub mod passes;
 pub mod tensor;
 
 pub use error::{Error, ErrorKind, Result};

@@ -5,7 +5,7 @@ use std::{fmt::Debug, sync::Arc};
 use bytes::Bytes;
 
 use super::OpenFile;
-use crate::Result;
+use crate::{Result, error};
 
 /// Bytes that are read only when they are needed.
 pub trait External: Debug + Send + Sync {
@@ -41,12 +41,22 @@ impl Payload {
         match self {
             Self::Memory(bytes) => Ok(bytes.clone()),
             Self::External(external) => {
-                let mut bytes = vec![0; external.size()];
+                let mut bytes = zeroed(external.size())?;
                 external.reader()(&mut bytes)?;
                 Ok(bytes.into())
             }
         }
     }
+}
+
+/// A buffer whose size comes from the input, so that want of memory is an error and no abort.
+pub fn zeroed(size: usize) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    bytes
+        .try_reserve_exact(size)
+        .map_err(|_| error!(Limit, "there is not enough memory for {size} bytes"))?;
+    bytes.resize(size, 0);
+    Ok(bytes)
 }
 
 impl From<Vec<u8>> for Payload {

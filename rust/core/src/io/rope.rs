@@ -3,7 +3,7 @@
 
 use std::{io::Write, sync::mpsc, thread};
 
-use super::{External, Payload, wire};
+use super::{External, Payload, wire, zeroed};
 use crate::{Error, Result};
 
 /// Small pieces are gathered into blocks of this size, which stay in the processor's cache.
@@ -64,6 +64,17 @@ impl<'a> Rope<'a> {
         self.append(contents);
     }
 
+    /// Like [`Self::message`], but leaves `contents` empty and, where it can, ready for reuse.
+    #[inline]
+    pub fn take_message(&mut self, number: u32, contents: &mut Rope<'a>) {
+        if contents.splices.is_empty() {
+            wire::put_bytes(&mut self.fresh, number, &contents.fresh);
+            contents.fresh.clear();
+        } else {
+            self.message(number, std::mem::take(contents));
+        }
+    }
+
     #[inline]
     fn splice(&mut self, size: usize, piece: Piece<'a>) {
         self.spliced_size += size;
@@ -100,7 +111,7 @@ impl<'a> Rope<'a> {
     }
 
     pub fn to_vec(&self) -> Result<Vec<u8>> {
-        let mut bytes = vec![0; self.size()];
+        let mut bytes = zeroed(self.size())?;
         self.fill(&mut bytes).map(|()| bytes)
     }
 

@@ -30,8 +30,13 @@ impl<'a> Field<'a> {
 
     #[inline]
     pub fn text(&self) -> Result<&'a str> {
-        str::from_utf8(self.bytes).map_err(|_| error!(Format, "a name is not valid UTF-8"))
+        text(self.bytes)
     }
+}
+
+#[inline]
+pub fn text(bytes: &[u8]) -> Result<&str> {
+    str::from_utf8(bytes).map_err(|_| error!(Format, "a name is not valid UTF-8"))
 }
 
 /// The fields of one message. After an error it yields nothing more.
@@ -66,6 +71,12 @@ pub fn singular(message: &[u8], number: u32) -> &[u8] {
 #[inline]
 pub fn integer(message: &[u8], number: u32) -> Option<u64> {
     valid_fields(message).filter(|f| f.number == number && f.wire_type != DELIMITED).last().map(|f| f.int)
+}
+
+/// A copy of `message` without the fields that have these numbers.
+pub fn without(message: &[u8], numbers: &[u32]) -> Vec<u8> {
+    let kept = valid_fields(message).filter(|field| !numbers.contains(&field.number));
+    kept.map(|field| field.raw).collect::<Vec<_>>().concat()
 }
 
 impl<'a> Iterator for Fields<'a> {

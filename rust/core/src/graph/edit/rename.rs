@@ -1,0 +1,160 @@
+//! Renaming. Edges hold ids, so only names held in attributes need any work.
+
+use hashbrown::HashMap;
+
+use super::naming::check_legal;
+use crate::{
+    Result, bail,
+    graph::{Attr, Body, Graph, NodeId, Role, Scope, strip_scope},
+};
+
+const SHARED_NAME: &str = "shared_name";
+const VAR_NAME: &str = "var_name";
+
+/// The nodes that hold each `shared_name` or `var_name`, or once did.
+pub(in crate::graph) type ResourceNames = HashMap<String, Vec<NodeId>>;
+
+impl Body {
+    fn text_attr(&self, id: NodeId, key: &str) -> &str {
+        self.attr(id, key).and_then(Attr::str).unwrap_or_default()
+    }
+
+    fn list_resource_names(&self, id: NodeId, names: &mut ResourceNames) {
+        for name in
+            [SHARED_NAME, VAR_NAME].map(|key| self.text_attr(id, key)).into_iter().filter(|n| !n.is_empty())
+        {
+            names.entry_ref(name).or_default().push(id);
+        }
+    }
+
+    pub(in crate::graph) fn note_resource_names(&mut self, id: NodeId) {
+        if let Some(mut names) = self.resource_names.take() {
+            self.list_resource_names(id, &mut names);
+            self.resource_names = names.into();
+        }
+    }
+
+    /// The nodes whose attribute `key` is `name`.
+    fn holders(&self, key: &str, name: &str) -> Vec<NodeId> {
+        let names = self.resource_names.get_or_init(|| {
+            let mut names = ResourceNames::new();
+            self.nodes().for_each(|id| self.list_resource_names(id, &mut names));
+            names
+        });
+        let listed = names.get(name).into_iter().flatten().copied();
+        listed.filter(|&id| self.role(id) == Role::Op && self.text_attr(id, key) == name).collect()
+    }
+
+    /// The empty attribute for which TensorFlow uses the node's name to find its resource.
+    pub fn attr_standing_for_name(&self, id: NodeId) -> Option<&'static str> {
+        let key = match self.op(id) {
+            "Variable" | "VariableV2" | "VarHandleOp" => SHARED_NAME,
+            "TemporaryVariable" => VAR_NAME,
+            op if op.contains("Table") && self.attr(id, "use_node_name_sharing").and_then(Attr::bool)? => {
+                SHARED_NAME
+            }
+            _ => return None,
+        };
+        self.attr(id, key).and_then(Attr::bytes).is_none_or(<[u8]>::is_empty).then_some(key)
+    }
+
+    /// The renames that move a scope, and the node of its name, to `new`, which may be empty.
+    pub fn scope_renames(&self, old: &str, new: &str) -> Result<Vec<(NodeId, String)>> {
+        let (old, new) = (old.trim_end_matches('/'), new.trim_end_matches('/'));
+        let renamed = |name: &str| match (old, new) {
+            ("", "") => Some(name.to_owned()),
+            ("", _) => Some(format!("{new}/{name}")),
+            (_, "") => Some(strip_scope(name, old)?.strip_prefix('/').unwrap_or(name).to_owned()),
+            _ => Some(format!("{new}{}", strip_scope(name, old)?)),
+        };
+        let renames: Vec<_> = self.nodes().filter_map(|id| Some((id, renamed(self.name(id))?))).collect();
+        if renames.is_empty() && !old.is_empty() {
+            let scopes = self.nodes().filter_map(|id| {
+                self.name(id)
+                    .match_indices('/')
+                    .nth(old.matches('/').count())
+                    .map(|(end, _)| &self.name(id)[..end])
+            });
+            let scopes: hashbrown::HashSet<_> = scopes.collect();
+            return Err(self.locate(crate::Error::not_found("scope", old, scopes)));
+        }
+        Ok(renames)
+    }
+
+    fn rename_nodes(&mut self, renames: &[(NodeId, impl AsRef<str>)]) -> Result<()> {
+        let mut adoptions = Vec::new();
+        for (id, name) in renames.iter().map(|(id, name)| (*id, name.as_ref())) {
+            if self.name(id) != name {
+                check_legal(name)
+                    .map_err(|error| error.within(format_args!("cannot rename {}", self.describe(id))))?;
+                self.put_name(id, name);
+            }
+        }
+        // Names may collide on the way, as in a swap; only the end result counts.
+        for (id, name) in renames.iter().map(|(id, name)| (*id, name.as_ref())) {
+            for other in self
+                .by_name
+                .namesakes(name, &self.texts, &self.nodes)
+                .into_iter()
+                .filter(|&other| other != id)
+            {
+                if self.role(other) != Role::Missing {
+                    bail!(Invalid, "the name '{name}' is taken by {}", self.describe(other));
+                }
+                adoptions.push((other, id));
+            }
+        }
+        adoptions.into_iter().try_for_each(|(missing, id)| self.adopt(missing, id))
+    }
+}
+
+impl Graph {
+    /// Renames nodes or arguments all at once, so names can be swapped. Costs O(1) for each.
+    pub fn rename(&mut self, scope: Scope, renames: &[(NodeId, impl AsRef<str>)]) -> Result<()> {
+        let body = self.body(scope)?;
+        let mut attr_edits = Vec::new();
+        for (id, new) in renames.iter().map(|(id, name)| (*id, name.as_ref())) {
+            let old = body.name(id);
+            match body.attr_standing_for_name(id).filter(|_| old != new) {
+                Some(VAR_NAME) => {
+                    attr_edits.extend(
+                        body.holders(VAR_NAME, old).into_iter().map(|user| (user, VAR_NAME, new.to_owned())),
+                    );
+                }
+                // Keeping the old name both holds a sharing together and avoids a new one.
+                Some(key)
+                    if self.shares_resource(scope, id, old)? || self.shares_resource(scope, id, new)? =>
+                {
+                    attr_edits.push((id, key, old.to_owned()));
+                }
+                _ => {}
+            }
+        }
+        let renames_argument = renames.iter().any(|&(id, _)| body.role(id) == Role::Argument);
+        let function_name = body.function_name().filter(|_| renames_argument).map(str::to_owned);
+        self.body_mut(scope)?.atomically(|body| {
+            attr_edits.into_iter().try_for_each(|(id, key, name)| body.put_attr(id, key, name))?;
+            body.rename_nodes(renames)
+        })?;
+        if let (Scope::Function(id), Some(name)) = (scope, function_name) {
+            self.publish_signature(id, &name);
+        }
+        Ok(())
+    }
+
+    /// Whether another node, in any body, reaches the resource called `name` in this node's container.
+    fn shares_resource(&self, scope: Scope, id: NodeId, name: &str) -> Result<bool> {
+        let container = self.body(scope)?.text_attr(id, "container");
+        for other_scope in self.scopes() {
+            let body = self.body(other_scope)?;
+            let namesake = body
+                .find(name)
+                .filter(|&other| other_scope != scope && body.attr_standing_for_name(other).is_some());
+            let mut sharers = body.holders(SHARED_NAME, name).into_iter().chain(namesake);
+            if sharers.any(|other| body.text_attr(other, "container") == container) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}

@@ -1,0 +1,1 @@
+//! Whole-graph rewrites, one to a file or folder.
