@@ -1,1 +1,31 @@
-//! The private module `tfedit._core`.
+//! The private module `tfedit._core`: conversions and errors, and no graph logic.
+
+mod args;
+mod attrs;
+mod body;
+mod errors;
+mod files;
+mod graph;
+mod handle;
+mod node;
+mod tensors;
+
+use pyo3::prelude::*;
+
+// It maps its memory in huge pages, and first touches of small ones dominate a large edit.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+#[pymodule]
+fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    module.add_class::<handle::Store>()?;
+    module.add_class::<body::Body>()?;
+    module.add_class::<node::Node>()?;
+    module.add_class::<node::Output>()?;
+    module.add_class::<attrs::Attrs>()?;
+
+    files::register(module)?;
+
+    graph::register(module)
+}

@@ -1,0 +1,3 @@
+from tfedit.cli import main
+
+main()

@@ -1,0 +1,132 @@
+"""Arrays and Python literals to and from the dtype, shape and bytes that the core works with."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfedit.errors import EditError
+from tfedit.values import message_name
+
+_QUANTIZED = {"qint8", "quint8", "qint16", "quint16", "qint32"}
+_DEFAULT_DTYPES = {"f": "float32", "i": "int32"}
+_SIMPLE_SCALARS = (bool, int, float, complex)
+
+
+@functools.cache
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    if name == "string":
+        return np.dtype(object)
+    if name in _QUANTIZED:
+        return np.dtype([(name, name[1:])])
+    if hasattr(np, name):
+        return np.dtype(name)
+    import ml_dtypes
+
+    if not hasattr(ml_dtypes, name):
+        raise EditError(f"the dtype {name} has no NumPy form")
+    return np.dtype(getattr(ml_dtypes, name))
+
+
+def dtype_name(value: Any) -> str:
+    """TensorFlow's name for a NumPy dtype, a `tf.DType` or a Python type."""
+    if hasattr(value, "as_datatype_enum"):
+        return str(value.name)
+    if value is float or value is int:
+        return _DEFAULT_DTYPES[np.dtype(value).kind]
+    try:
+        return _name_of(np.dtype(value))
+    except TypeError:
+        raise EditError(f"{value!r} is not a dtype") from None
+
+
+@functools.cache
+def _name_of(dtype: np.dtype[Any]) -> str:
+    if dtype.kind in "OSUT":
+        return "string"
+    return dtype.names[0] if dtype.names else dtype.name
+
+
+def to_array(dtype: str, dims: list[int], data: Any) -> NDArray[Any]:
+    """`data` is a list of strings, or a buffer that the array will view."""
+    if isinstance(data, list):
+        array = np.array(data, object)
+        array.flags.writeable = False
+        return array.reshape(dims)
+    return np.frombuffer(data, numpy_dtype(str(dtype))).reshape(dims)
+
+
+def from_value(
+    value: Any, dtype: str | None, allowed: Sequence[str]
+) -> bytes | tuple[str, tuple[int, ...], bytes | list[bytes]]:
+    """A serialized TensorProto, or a dtype, a shape and the elements.
+
+    Without `dtype` the value keeps its own, unless it is a literal and only others are `allowed`.
+    """
+    if message_name(value) == "tensorflow.TensorProto":
+        return bytes(value.SerializeToString())
+    leaf = _first_leaf(value)
+    is_literal = leaf is None or type(leaf) in _SIMPLE_SCALARS
+    try:
+        # As objects, strings keep their trailing NULs.
+        array = np.asarray(value, object if isinstance(leaf, str | bytes) else None)
+    except ValueError as error:
+        raise EditError(f"the value is not a tensor: {error}") from None
+    own = _literal_dtype(array, allowed) if is_literal else _name_of(array.dtype)
+    name = dtype or own
+    if name == "string":
+        return name, array.shape, [_to_bytes(item) for item in array.ravel().tolist()]
+    return name, array.shape, _cast(array, name).tobytes()
+
+
+def _first_leaf(value: Any) -> Any:
+    while isinstance(value, list | tuple | range):
+        value = value[0] if value else None
+    return value
+
+
+def _literal_dtype(array: NDArray[Any], allowed: Sequence[str]) -> str:
+    name = _DEFAULT_DTYPES.get(array.dtype.kind, _name_of(array.dtype))
+    if name == "int32" and not np.array_equal(array, array.astype(np.int32)):
+        name = "int64"
+    # An empty list has no kind of its own.
+    wider = ("int32", "int64", "float32") if array.dtype.kind == "i" or not array.size else ()
+    options = (name, *wider, "float64") if allowed and array.dtype.kind in "if" else ()
+    return next((option for option in options if option in allowed), name)
+
+
+def _to_bytes(item: object) -> bytes:
+    if isinstance(item, str):
+        return item.encode()
+    if isinstance(item, bytes):
+        return item
+    raise EditError(
+        f"a tensor holds either numbers or strings, and {item!r} is neither, or is the odd one out"
+    )
+
+
+def _cast(array: NDArray[Any], name: str) -> NDArray[Any]:
+    """Floats may be rounded to other floats; any other change of a value is refused."""
+    own = _name_of(array.dtype)
+    target = numpy_dtype(name[1:] if name in _QUANTIZED else name)
+    if array.dtype.names:
+        array = array[own]
+    if own == name or not array.size:
+        return array.astype(target, copy=False)
+    rank = [
+        next((i for i, kind in enumerate(("bool", "int", "float", "complex")) if kind in n), -1)
+        for n in (own, name)
+    ]
+    if not 0 < rank[0] <= rank[1]:
+        raise EditError(f"a {own} value cannot be used as {name}")
+    result = array.astype(target)
+    if (
+        "int" in name
+        and not np.array_equal(result.astype(array.dtype), array)
+        or "uint" in name
+        and (array < 0).any()
+    ):
+        raise EditError(f"the value does not fit in {name}")
+    return result

@@ -1,0 +1,125 @@
+"""A whole graph: loading, saving, checking and extracting."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
+
+from tfedit import _core
+from tfedit._core import Node, Output
+from tfedit.body import Body
+from tfedit.errors import EditError
+from tfedit.values import message_name
+
+if TYPE_CHECKING:
+    from tensorflow.core.framework.graph_pb2 import GraphDef
+
+Ref: TypeAlias = Node | Output | str
+Path: TypeAlias = str | os.PathLike[str]
+
+TEXT_SUFFIXES = (".pbtxt", ".pbtext", ".prototxt", ".textproto", ".txtpb", ".txt")
+
+
+class Problem(NamedTuple):
+    """A fault that `Graph.check` found."""
+
+    kind: str
+    node: str
+    function: str | None
+    message: str
+
+    def __str__(self) -> str:
+        return self.message
+
+
+class Graph(Body):
+    """A TensorFlow graph with its function library. `Graph()` is empty; `load` opens one."""
+
+    __slots__ = ("__weakref__",)
+
+    def save(
+        self, path: Path, format: Literal["binary", "text"] | None = None, *, drop_unknown: bool = False
+    ) -> None:
+        """Writes the graph; by default as text if the name ends in `.pbtxt`, and else as binary.
+
+        A failure leaves any old file whole. Text cannot hold unknown fields, so a graph that has
+        them is refused unless `drop_unknown` is set.
+        """
+        if format not in (None, "binary", "text"):
+            raise EditError(f"format must be 'binary' or 'text', not {format!r}")
+        is_text = format == "text" if format else os.fspath(path).lower().endswith(TEXT_SUFFIXES)
+        _core.save(self, path, is_text, drop_unknown)
+
+    def to_bytes(self) -> bytes:
+        """The binary GraphDef. If nothing was edited, these are the bytes that were loaded."""
+        return _core.to_bytes(self)
+
+    def to_text(self, *, drop_unknown: bool = False) -> str:
+        """The GraphDef in text format, laid out as TensorFlow prints it."""
+        return _core.to_text(self, drop_unknown)
+
+    def to_proto(self) -> GraphDef:
+        """The `tf.compat.v1.GraphDef`. This needs TensorFlow."""
+        from tfedit.tf import tensorflow
+
+        return tensorflow("to_proto").compat.v1.GraphDef.FromString(self.to_bytes())
+
+    def copy(self) -> Graph:
+        """An independent graph. It shares the weights, which no edit changes in place."""
+        return Graph(_core.copy(self))
+
+    def check(self) -> list[Problem]:
+        """The structural faults that would stop TensorFlow importing the graph; empty when sound."""
+        return [Problem(*fields) for fields in _core.check(self)]
+
+    def extract(
+        self, outputs: Ref | Iterable[Ref], inputs: Ref | Iterable[Ref] | Mapping[Any, Any] = ()
+    ) -> Graph:
+        """A new graph with just what `outputs` need, in which each of `inputs` is a Placeholder.
+
+        A Placeholder has the name of the node that it replaces, or `node_1` for the tensor `node:1`.
+        `inputs` may map each tensor to a dtype or a `(dtype, shape)` pair, where `None` leaves
+        either to the graph.
+        """
+        return Graph(_core.extract(self, outputs, cut_points(inputs)))
+
+    def summary(self, *, constants: int = 5) -> dict[str, Any]:
+        """What `tfedit info` shows: likely inputs and outputs, counts, and the largest constants."""
+        return _core.summary(self, constants)
+
+    def __copy__(self) -> Graph:
+        return self.copy()
+
+    def __deepcopy__(self, memo: object) -> Graph:
+        return self.copy()
+
+    def __reduce__(self) -> tuple[Callable[[bytes], Graph], tuple[bytes]]:
+        return load, (self.to_bytes(),)
+
+    def __repr__(self) -> str:
+        return f"<Graph with {len(self):,} nodes>"
+
+
+def cut_points(inputs: Ref | Iterable[Ref] | Mapping[Any, Any]) -> list[tuple[Ref, Any, Any]]:
+    """Each tensor, with the dtype and the shape that were given for it."""
+    if isinstance(inputs, Ref):
+        inputs = [inputs]
+    given = inputs if isinstance(inputs, Mapping) else dict.fromkeys(inputs)
+    return [(tensor, *(spec if isinstance(spec, tuple) else (spec, None))) for tensor, spec in given.items()]
+
+
+def load(source: Path | bytes | bytearray | memoryview | GraphDef, *, lazy: bool = False) -> Graph:
+    """Opens a GraphDef, binary or text, from a path, bytes or a message.
+
+    With `lazy`, large constants stay in the file until they are read or saved. The file may then be
+    replaced, as `save` does, but not written to in place.
+    """
+    if isinstance(source, str | os.PathLike):
+        return Graph(_core.load_file(source, lazy))
+    if isinstance(source, bytes | bytearray | memoryview):
+        return Graph(_core.load_bytes(bytes(source)))
+    if message_name(source):
+        # Without `deterministic`, attributes come in another order in each process.
+        return Graph(_core.load_bytes(source.SerializeToString(deterministic=True)))
+    raise TypeError(f"load takes a path, bytes or a GraphDef, not {type(source).__name__}")
