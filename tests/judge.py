@@ -3,7 +3,6 @@
 from contextlib import contextmanager
 
 import tensorflow as tf
-
 import tfedit
 
 tf1 = tf.compat.v1
@@ -35,7 +34,9 @@ def imported(graph):
 
 
 def session(graph, **config):
-    return tf1.Session(graph=imported(graph), config=tf1.ConfigProto(operation_timeout_in_ms=60_000, **config))
+    return tf1.Session(
+        graph=imported(graph), config=tf1.ConfigProto(operation_timeout_in_ms=60_000, **config)
+    )
 
 
 def run(graph, fetches, feeds=None):
