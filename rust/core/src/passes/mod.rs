@@ -1,1 +1,3 @@
 //! Whole-graph rewrites, one to a file or folder.
+
+pub mod fold;
