@@ -26,7 +26,7 @@ install: $(BIN)/pip
 	$(BIN)/pip install --quiet --editable .
 
 install-dev: $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.[tensorflow,dev]'
+	$(BIN)/pip install --quiet --editable '.[tensorflow,dask,draw,remote,dev]'
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

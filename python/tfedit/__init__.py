@@ -1,7 +1,10 @@
 """Edit TensorFlow graphs without TensorFlow."""
 
 from tfedit._core import Node, Output, __version__
+from tfedit.batches import BatchReport, BatchResult, batch
 from tfedit.body import Attrs, Body
+from tfedit.diffs import Change, Diff, diff
+from tfedit.drawing import Drawing
 from tfedit.errors import (
     EditError,
     Error,
@@ -19,8 +22,13 @@ from tfedit.values import AttrRef, DType, FunctionRef, Shape
 __all__ = [
     "AttrRef",
     "Attrs",
+    "BatchReport",
+    "BatchResult",
     "Body",
+    "Change",
     "DType",
+    "Diff",
+    "Drawing",
     "EditError",
     "Error",
     "FileError",
@@ -37,5 +45,7 @@ __all__ = [
     "Problem",
     "Shape",
     "__version__",
+    "batch",
+    "diff",
     "load",
 ]

@@ -4,7 +4,7 @@ from collections.abc import Iterator, MutableMapping
 from contextlib import contextmanager
 from typing import Any
 
-from tfedit import _core
+from tfedit import _core, drawing
 
 
 class Attrs(_core.Attrs, MutableMapping[str, Any]):  # type: ignore[misc]
@@ -20,6 +20,8 @@ class Body(_core.Body):
     """The nodes of a graph or of a function. Edits change them in place, wholly or not at all."""
 
     __slots__ = ()
+
+    draw = drawing.draw
 
     def __bool__(self) -> bool:
         return True

@@ -10,6 +10,7 @@ from tfedit import _core
 from tfedit._core import Node, Output
 from tfedit.body import Body
 from tfedit.errors import EditError
+from tfedit.storage import is_url
 from tfedit.values import message_name
 
 if TYPE_CHECKING:
@@ -48,6 +49,10 @@ class Graph(Body):
         """
         if format not in (None, "binary", "text"):
             raise EditError(f"format must be 'binary' or 'text', not {format!r}")
+        if is_url(path):
+            from tfedit.remote import save_url
+
+            return save_url(str(path), lambda local: self.save(local, format, drop_unknown=drop_unknown))
         is_text = format == "text" if format else os.fspath(path).lower().endswith(TEXT_SUFFIXES)
         _core.save(self, path, is_text, drop_unknown)
 
@@ -115,6 +120,10 @@ def load(source: Path | bytes | bytearray | memoryview | GraphDef, *, lazy: bool
     With `lazy`, large constants stay in the file until they are read or saved. The file may then be
     replaced, as `save` does, but not written to in place.
     """
+    if is_url(source):
+        from tfedit.remote import load_url
+
+        return load_url(str(source), lambda local: load(local, lazy=lazy))
     if isinstance(source, str | os.PathLike):
         return Graph(_core.load_file(source, lazy))
     if isinstance(source, bytes | bytearray | memoryview):

@@ -8,6 +8,7 @@ from typing import Any, Literal
 import click
 
 import tfedit
+from tfedit._terminal import printable as printable
 
 Command = Callable[..., None]
 
@@ -64,13 +65,6 @@ def save_options(*, required: bool = True) -> Callable[[Command], Command]:
 def split_names(values: Iterable[str]) -> list[str]:
     """Names from an option that may be repeated, each time with a comma-separated list."""
     return [name.strip() for value in values for name in value.split(",") if name.strip()]
-
-
-def printable(text: str) -> str:
-    """Escapes control characters, so that a name from a file cannot steer the terminal."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def print_json(value: object) -> None:

@@ -58,6 +58,26 @@ impl Handle {
         })
     }
 
+    /// Like [`Self::detached`], for two graphs. The second is `None` if they are one.
+    pub fn detached_with<T: Send>(
+        &self,
+        py: Python<'_>,
+        other: &Self,
+        call: impl FnOnce(&mut Graph, Option<&mut Graph>) -> Outcome<T> + Send,
+    ) -> Outcome<T> {
+        if self.shares_graph(other) {
+            return self.detached(py, |graph| call(graph, None));
+        }
+        // Locking in the order of addresses keeps two threads from waiting for each other.
+        let is_first = Arc::as_ptr(&self.graph) < Arc::as_ptr(&other.graph);
+        let (first, second) = if is_first { (self, other) } else { (other, self) };
+        first.detached(py, |first| {
+            let mut second = second.graph.lock().unwrap_or_else(PoisonError::into_inner);
+            second.notice_registrations();
+            if is_first { call(first, Some(&mut second)) } else { call(&mut second, Some(first)) }
+        })
+    }
+
     pub fn read<T>(&self, py: Python<'_>, call: impl FnOnce(&Body) -> Outcome<T>) -> Outcome<T> {
         self.graph(py, |graph| call(graph.body(self.scope)?))
     }

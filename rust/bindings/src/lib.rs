@@ -7,7 +7,9 @@ mod errors;
 mod files;
 mod graph;
 mod handle;
+mod inspect;
 mod node;
+mod storage;
 mod tensors;
 
 use pyo3::prelude::*;
@@ -26,6 +28,9 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<attrs::Attrs>()?;
 
     files::register(module)?;
+
+    inspect::register(module)?;
+    storage::register(module)?;
 
     graph::register(module)
 }

@@ -172,9 +172,19 @@ impl<'a> Attr<'a> {
         }
     }
 
+    /// Whether the values are known to be the same without decoding them.
+    #[inline]
+    pub fn same_encoding(self, other: Attr<'_>) -> bool {
+        // A larger value may have a part that is still on disk.
+        let is_whole = |attr: Attr<'_>| {
+            !matches!(attr.home, Home::Tensor(_)) && attr.encoded.len() < Source::SMALLEST_HOLE
+        };
+        is_whole(self) && is_whole(other) && self.encoded == other.encoded
+    }
+
     /// Whether the values are the same, bit for bit, however each is encoded.
     pub fn same_value(self, other: Attr<'_>) -> Result<bool> {
-        if !self.is_tensor() && !other.is_tensor() && self.encoded == other.encoded {
+        if self.same_encoding(other) {
             return Ok(true);
         }
         self.value()?.same_value(&other.value()?)

@@ -8,6 +8,7 @@ mod body;
 mod calls;
 mod check;
 mod codec;
+mod compare;
 mod device;
 mod edit;
 mod ids;

@@ -1,3 +1,6 @@
 //! Whole-graph rewrites, one to a file or folder.
 
 pub mod fold;
+
+pub mod diff;
+pub mod picture;

@@ -1,5 +1,6 @@
 //! Element types, shapes and tensor values.
 
+mod distance;
 mod dtype;
 mod element;
 mod lists;
@@ -9,6 +10,7 @@ mod shape;
 mod tests;
 mod value;
 
+pub use distance::Distance;
 pub use dtype::DType;
 pub use element::Element;
 pub use message::RAW_FIELDS;

@@ -246,14 +246,14 @@ impl Tensor {
     }
 
     /// [`Self::stored_elements`] with the unused bits of sub-byte integers cleared, as in ml_dtypes.
-    fn elements(&self) -> Result<Payload> {
+    pub(super) fn elements(&self) -> Result<Payload> {
         let stored = self.stored_elements()?;
         let Some(mask) = self.dtype.sub_byte_mask() else { return Ok(stored) };
         Ok(stored.load()?.iter().map(|byte| byte & mask).collect::<Vec<_>>().into())
     }
 
     /// The strings that are spelled out; the last one repeats. Empty only if the tensor is.
-    fn stored_strings(&self) -> Result<Arc<[Bytes]>> {
+    pub(super) fn stored_strings(&self) -> Result<Arc<[Bytes]>> {
         match &self.storage {
             Storage::Strings(items) => Ok(items.clone()),
             Storage::Message(message) if self.dtype.base() == DType::STRING => {

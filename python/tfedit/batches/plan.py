@@ -1,0 +1,194 @@
+"""Which models there are and where each result goes, settled before any work starts."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import posixpath
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+from tfedit.errors import EditError, MissingFileError
+from tfedit.graph import TEXT_SUFFIXES, Path
+from tfedit.storage import OWN_PREFIX, SAVED_MODEL_NAMES, Store, is_within, locate, model_files
+
+GLOB = re.compile(r"[*?[]")
+# What a search of a folder takes for a graph.
+GRAPH_SUFFIXES = (".pb", ".pbtxt", ".meta")
+SUFFIXES = {"binary": ".pb", "text": ".pbtxt", "saved_model": ""}
+
+
+class Model(NamedTuple):
+    store: Store
+    path: str
+    is_folder: bool
+    base: str
+    """The folder that the source which gave the model stands for."""
+    is_named: bool
+    """Whether the source was its very path, rather than a glob or a folder."""
+
+    @property
+    def location(self) -> str:
+        return self.store.location(self.path)
+
+
+class Task(NamedTuple):
+    source: str
+    output: str
+    name: str
+    """The output's path within the output folder."""
+    format: str | None
+    size: int
+    key: str
+    """Changes with the job and with the source."""
+
+
+def find_models(sources: Iterable[Path]) -> list[Model]:
+    """Each model once, in the order of the sources."""
+    models: dict[str, Model] = {}
+    for source in expand_lists(sources):
+        store, path = locate(source)
+        found = list(models_at(store, path, may_be_glob=bool(GLOB.search(os.fspath(source)))))
+        if not found:
+            raise MissingFileError(f"{os.fspath(source)}: there is no model here")
+        for model in found:
+            models.setdefault(model.location, model)
+    # A glob such as `**/*.pb` also matches the parts of a SavedModel.
+    folders = {location for location, model in models.items() if model.is_folder}
+    return [m for location, m in models.items() if m.is_named or folders.isdisjoint(parents(location))]
+
+
+def expand_lists(sources: Iterable[Path]) -> Iterator[Path]:
+    for source in sources:
+        if isinstance(source, str) and source.startswith("@"):
+            store, path = locate(source[1:])
+            lines = (line.strip() for line in os.fsdecode(store.read(path)).lstrip("\ufeff").splitlines())
+            yield from (line for line in lines if line and not line.startswith("#"))
+        else:
+            yield source
+
+
+def models_at(store: Store, path: str, *, may_be_glob: bool) -> Iterator[Model]:
+    if store.is_folder(path) and not is_saved_model(store, path):
+        yield from (model_of(store, file, path) for file in search(store, path))
+    elif not may_be_glob or store.stat(path) or store.is_folder(path):
+        # A missing file fails in its turn, like any other bad model.
+        yield model_of(store, path, posixpath.dirname(path), is_named=True)
+    else:
+        import glob
+
+        # The part that exists is taken as it stands, even if it holds a bracket.
+        base = next((p for p in parents(path) if not GLOB.search(p) or store.is_folder(p)), "")
+        for match in sorted(store.glob(glob.escape(base) + path[len(base) :])):
+            is_searched = store.is_folder(match) and not is_saved_model(store, match)
+            yield from (
+                model_of(store, file, base) for file in (search(store, match) if is_searched else [match])
+            )
+
+
+def is_saved_model(store: Store, folder: str) -> bool:
+    return any(store.stat(f"{folder}/{name}") for name in SAVED_MODEL_NAMES)
+
+
+def search(store: Store, folder: str) -> list[str]:
+    names = (name for name in store.files(folder) if name.endswith(GRAPH_SUFFIXES))
+    return [f"{folder}/{name}" for name in sorted(names) if f"/{OWN_PREFIX}" not in f"/{name}"]
+
+
+def model_of(store: Store, path: str, base: str, *, is_named: bool = False) -> Model:
+    folder, name = posixpath.split(path)
+    if name in SAVED_MODEL_NAMES:
+        return Model(store, folder, True, posixpath.dirname(folder) if base == folder else base, is_named)
+    return Model(store, path, store.is_folder(path), base, is_named)
+
+
+def parents(path: str) -> Iterator[str]:
+    """The folders above the path, nearest first."""
+    while "/" in path:
+        path = path.rpartition("/")[0]
+        yield path
+
+
+def relative_names(models: list[Model], root: Path | None) -> list[str]:
+    """Each model's path within `root`, or within the deepest folder that holds all sources of its store."""
+    if root is not None:
+        store, path = locate(root)
+        start = store.location(path).rstrip("/") + "/"
+        if outside := next((model for model in models if not model.location.startswith(start)), None):
+            raise EditError(f"{outside.location} is not under the root {start}")
+        return [model.location.removeprefix(start) for model in models]
+    bases: dict[str, list[list[str]]] = {}
+    for model in models:
+        bases.setdefault(model.store.location(""), []).append(model.base.rstrip("/").split("/"))
+    depths = {store: len(os.path.commonprefix(parts)) for store, parts in bases.items()}  # noqa: RUF071
+    return [
+        "/".join(model.path.split("/")[depths[model.store.location("")] :]).lstrip("/") for model in models
+    ]
+
+
+def output_name(model: Model, name: str, format: str | None, freezes: bool) -> tuple[str, str | None]:
+    """The name of the output, and its format unless the name tells."""
+    if ".." in name.split("/"):
+        raise EditError(f"{model.location}: the output would lie outside the output folder")
+    stem, suffix = posixpath.splitext(name)
+    if model.is_folder or suffix.lower() not in (*GRAPH_SUFFIXES, *TEXT_SUFFIXES, ".index"):
+        stem, suffix = name, ""
+    if format or freezes:
+        return stem + SUFFIXES[format or "binary"], format or "binary"
+    if model.is_folder:
+        return name, "saved_model"
+    is_checkpoint = suffix == ".index" or (not suffix and model.store.stat(f"{model.path}.index"))
+    return f"{stem}.meta" if is_checkpoint else name, None
+
+
+def stamp(store: Store, path: str) -> tuple[int, str | None]:
+    """The size of the model at `path`, and a digest that changes with any of its files."""
+    files = sorted(model_files(store, path)[1].items())
+    digest = hashlib.sha256(ascii(files).encode()).hexdigest()[:32]
+    return sum(file.size for _, file in files), digest if files else None
+
+
+def make_tasks(
+    models: list[Model],
+    out: tuple[Store, str],
+    root: Path | None,
+    job_digest: str,
+    name_output: Callable[[Model, str], tuple[str, str | None]],
+) -> list[Task]:
+    def task(model: Model, relative: str) -> Task:
+        name, format = name_output(model, relative)
+        size, digest = stamp(model.store, model.path)
+        key = hashlib.sha256(ascii([job_digest, digest, relative]).encode()).hexdigest()[:32]
+        return Task(model.location, out[0].location(posixpath.join(out[1], name)), name, format, size, key)
+
+    return list(map(task, models, relative_names(models, root)))
+
+
+def refuse_clashes(models: list[Model], targets: list[tuple[str, str]]) -> None:
+    """`targets` holds the real location of everything to be written, and what it comes from."""
+    inputs = {model.store.real(model.path): model.location for model in models}
+    holders = {folder: location for real, location in inputs.items() for folder in parents(real)}
+    outputs: dict[str, str] = {}
+    for real, origin in targets:
+        if real in outputs:
+            raise EditError(f"{outputs[real]} and {origin} would share the output {real}")
+        outputs[real] = origin
+    for real, origin in targets:
+        touched = holders.get(real) or next((inputs[p] for p in (real, *parents(real)) if p in inputs), None)
+        if touched:
+            raise EditError(f"the output {real} would overwrite the input {touched}; choose another folder")
+        if outer := next((folder for folder in parents(real) if folder in outputs), None):
+            raise EditError(f"the output of {origin} would lie inside that of {outputs[outer]}")
+
+
+def without_outputs(models: list[Model], out: tuple[Store, str], written: Iterable[str]) -> list[Model]:
+    """Leaves out what earlier runs wrote, where the output folder lies inside one that is searched."""
+    folder = out[0].location(out[1])
+    outputs = {posixpath.join(folder, name) for name in written}
+
+    def is_output(model: Model) -> bool:
+        is_searched = not model.is_named and not is_within(model.store.location(model.base), folder)
+        return is_searched and model.location in outputs
+
+    return [model for model in models if not is_output(model)]
