@@ -5,7 +5,7 @@ use tfedit_core::{
     Result,
     graph::Graph,
     passes::{
-        diff::{Change, Comparison},
+        diff::{self as comparing, Comparison},
         picture::{self, Picture},
     },
 };
@@ -26,7 +26,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
 
 /// The changes, by kind. They become Python objects only as they are read.
 #[pyclass(frozen, module = "tfedit._core")]
-struct Changes(Vec<Change>);
+struct Changes(comparing::Changes);
 
 type Text<'a> = Option<&'a str>;
 type ChangeFields<'a> = (&'a str, Text<'a>, Text<'a>, Text<'a>, Text<'a>, Text<'a>, Option<f64>, Option<u64>);

@@ -3,7 +3,7 @@
 use hashbrown::{HashMap, HashSet};
 
 use super::{
-    Change, Kind, Pairing,
+    Change, Changes, Kind, Pairing,
     content::{content, hash_of},
     pairing::group,
     text,
@@ -17,7 +17,7 @@ pub struct Library<'g> {
     /// The top-level bodies, then the paired functions that may differ.
     pub bodies: Vec<Pairing<'g>>,
     pub new_names: HashMap<&'g str, &'g str>,
-    pub changes: Vec<Change>,
+    pub changes: Changes,
     graphs: [&'g Graph; 2],
     /// The functions that have no partner yet, each with a hash of its nodes.
     free: [HashMap<FunctionId, u64>; 2],
@@ -56,7 +56,7 @@ impl<'g> Library<'g> {
                 texts[side] = Some(text::interface(body, |id| body.name(id)));
                 let [before, after] = texts;
                 let function = body.function_name().map(str::to_owned);
-                library.changes.push(Change { function, ..Change::new(kind, before, after) });
+                library.changes.push(Box::new(Change { function, ..Change::new(kind, before, after) }));
             }
         }
         Ok(library)
@@ -136,7 +136,7 @@ impl<'g> Library<'g> {
         self.new_names.insert(old, new);
         self.bodies.push(Pairing::new(a.body(x)?, b.body(y)?));
         let renamed = Change::new(Kind::FunctionRenamed, Some(old.into()), Some(new.into()));
-        self.changes.push(Change { function: Some(new.into()), ..renamed });
+        self.changes.push(Box::new(Change { function: Some(new.into()), ..renamed }));
         Ok(())
     }
 }

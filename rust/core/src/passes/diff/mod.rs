@@ -72,6 +72,9 @@ pub struct Change {
     pub entry: Option<(usize, NodeId)>,
 }
 
+/// There may be millions, and boxes keep gathering and sorting them cheap.
+pub type Changes = Vec<Box<Change>>;
+
 impl Change {
     fn new(kind: Kind, before: Option<String>, after: Option<String>) -> Self {
         Self { kind, function: None, node: None, key: None, before, after, distance: None, entry: None }
@@ -85,9 +88,9 @@ impl Change {
 /// Two graphs, with what corresponds in them and what differs.
 pub struct Comparison<'g> {
     /// The top-level bodies, then the functions that may differ.
-    pub bodies: Vec<(Pairing<'g>, Vec<Change>)>,
+    pub bodies: Vec<(Pairing<'g>, Changes)>,
     /// Changes outside the bodies.
-    others: Vec<Change>,
+    others: Changes,
 }
 
 impl<'g> Comparison<'g> {
@@ -106,7 +109,7 @@ impl<'g> Comparison<'g> {
     }
 
     /// By kind, and within a kind in the order of the graphs.
-    pub fn into_changes(self) -> Vec<Change> {
+    pub fn into_changes(self) -> Changes {
         let mut changes = self.others;
         self.bodies.into_iter().for_each(|(_, of_body)| changes.extend(of_body));
         changes.sort_by_key(|change| change.kind);

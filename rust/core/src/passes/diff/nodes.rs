@@ -3,7 +3,7 @@
 use hashbrown::{HashMap, HashSet};
 use smallvec::SmallVec;
 
-use super::{Change, Kind, Pairing, pairing::FEWEST_NODES_PER_THREAD, text};
+use super::{Change, Changes, Kind, Pairing, pairing::FEWEST_NODES_PER_THREAD, text};
 use crate::{
     Result,
     graph::{Attr, AttrValue, Body, CLASS, Device, INPUT_SHAPES, Link, NodeId, OUTPUT_SHAPES, Role},
@@ -16,7 +16,7 @@ pub struct Rules<'a> {
     pub functions: &'a HashMap<&'a str, &'a str>,
 }
 
-pub fn changes(pairing: &Pairing<'_>, rules: &Rules<'_>) -> Result<Vec<Change>> {
+pub fn changes(pairing: &Pairing<'_>, rules: &Rules<'_>) -> Result<Changes> {
     let [a, b] = pairing.bodies;
     let mut report = Report { pairing, rules, a, b, changes: Vec::new() };
     a.entries().filter(|&x| pairing.partner(0, x).is_none()).for_each(|x| report.unpaired(0, x));
@@ -41,7 +41,7 @@ struct Report<'a> {
     rules: &'a Rules<'a>,
     a: &'a Body,
     b: &'a Body,
-    changes: Vec<Change>,
+    changes: Changes,
 }
 
 impl Report<'_> {
@@ -60,7 +60,7 @@ impl Report<'_> {
                 });
             }
         }
-        self.changes.push(Change { function, entry: Some((side, id)), ..change });
+        self.changes.push(Box::new(Change { function, entry: Some((side, id)), ..change }));
     }
 
     fn unpaired(&mut self, side: usize, id: NodeId) {

@@ -242,9 +242,9 @@ impl<'p, 'g> Renames<'p, 'g> {
         let bodies = self.pairing.bodies;
         let uses = [(0, x), (1, y)].map(|(side, id)| {
             let is_open = |&edge: &EdgeId| self.pairing.is_free_node(side, bodies[side].user(edge));
-            bodies[side].uses(id).filter(is_open).collect::<Vec<_>>()
+            bodies[side].uses(id).filter(is_open).collect::<SmallVec<[_; 4]>>()
         });
-        if uses.iter().any(Vec::is_empty) {
+        if uses.iter().any(SmallVec::is_empty) {
             return;
         }
         let place = |side: usize, edge: EdgeId| {
@@ -252,12 +252,20 @@ impl<'p, 'g> Renames<'p, 'g> {
             let port = body.link(edge).data().map(|tensor| (tensor.index(), body.edges(user)[0] == edge));
             (self.contents[side][user.index()], port)
         };
-        for [ours, theirs] in group(&uses, place) {
-            if let (&[ours], &[theirs]) = (&ours[..], &theirs[..]) {
-                let (u, v) = (bodies[0].user(ours), bodies[1].user(theirs));
-                if self.agree_on_inputs(u, v) && self.pairing.pair(u, v) {
-                    paired.push(u);
-                }
+        let [ours, theirs] = [0, 1].map(|side| {
+            let users = uses[side].iter().map(|&edge| (place(side, edge), bodies[side].user(edge)));
+            let mut users: SmallVec<[_; 4]> = users.collect();
+            users.sort_unstable();
+            users
+        });
+        for run in ours.chunk_by(|a, b| a.0 == b.0) {
+            let mut alike = theirs[theirs.partition_point(|other| other.0 < run[0].0)..].iter();
+            let mut next = || alike.next().filter(|other| other.0 == run[0].0);
+            if let (&[(_, u)], Some(&(_, v)), None) = (run, next(), next())
+                && self.agree_on_inputs(u, v)
+                && self.pairing.pair(u, v)
+            {
+                paired.push(u);
             }
         }
     }

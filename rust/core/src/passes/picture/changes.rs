@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     graph::{Link, NodeId},
-    passes::diff::{Change, Comparison, Kind, Pairing},
+    passes::diff::{Change, Changes, Comparison, Kind, Pairing},
 };
 
 const MOST_DETAILS: usize = 4;
@@ -55,7 +55,7 @@ fn versions(pairing: &Pairing<'_>, (side, id): Entry) -> impl Iterator<Item = En
 }
 
 /// Each changed entry with its changes. Those that changed more than their names come first.
-fn changed_entries<'c>(pairing: &Pairing<'_>, changes: &'c [Change]) -> Vec<(Entry, Vec<&'c Change>)> {
+fn changed_entries<'c>(pairing: &Pairing<'_>, changes: &'c Changes) -> Vec<(Entry, Vec<&'c Change>)> {
     let (mut entries, mut positions) = (Vec::<(Entry, Vec<_>)>::new(), HashMap::new());
     for change in changes.iter().filter(|change| change.kind != Kind::Shapes) {
         if let Some(entry) = change.entry.filter(|&(side, id)| is_drawn(pairing.bodies[side], id)) {
@@ -63,7 +63,7 @@ fn changed_entries<'c>(pairing: &Pairing<'_>, changes: &'c [Change]) -> Vec<(Ent
                 entries.push((entry, Vec::new()));
                 entries.len() - 1
             });
-            entries[position].1.push(change);
+            entries[position].1.push(&**change);
         }
     }
     entries.sort_by_key(|(_, changes)| changes.iter().all(|change| change.kind == Kind::Renamed));
@@ -135,7 +135,10 @@ fn draw(
 fn detail(change: &Change) -> Option<String> {
     let [before, after] = [&change.before, &change.after].map(|text| text.as_deref().unwrap_or("none"));
     match (change.kind, change.distance.and_then(|distance| distance.largest)) {
-        (Kind::Weights, Some(largest)) => Some(format!("differs by up to {largest:.2e}")),
+        (Kind::Weights, Some(largest)) => {
+            let rounded = format!("{largest:.2e}").parse().unwrap_or(largest);
+            Some(format!("differs by up to {rounded:?}"))
+        }
         (Kind::Renamed | Kind::Op | Kind::Weights, _) => Some(format!("was {before}")),
         (Kind::Attribute | Kind::Device, _) => {
             Some(format!("{}: {before} → {after}", change.key.as_deref().unwrap_or("device")))
