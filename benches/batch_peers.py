@@ -31,7 +31,9 @@ def saved_model_kinds(out: Path) -> None:
     layers = tf.keras.layers
     blocks = {
         "dense": lambda x: layers.Dense(256, "relu")(x),
-        "conv": lambda x: layers.ReLU()(layers.BatchNormalization()(layers.Conv1D(128, 3, padding="same")(x))),
+        "conv": lambda x: layers.ReLU()(
+            layers.BatchNormalization()(layers.Conv1D(128, 3, padding="same")(x))
+        ),
         "attention": lambda x: layers.LayerNormalization()(x + layers.MultiHeadAttention(4, 64)(x, x)),
     }
     for name, block in blocks.items():
@@ -83,7 +85,11 @@ def results_digest(folder: Path) -> list[float]:
             tf.import_graph_def(peers.load(path), name="")
             ops = graph.get_operations()
             (source,) = (op.outputs[0] for op in ops if op.type == "Placeholder")
-            (output,) = (op.outputs[0] for op in ops if op.type != "Const" and op.outputs and not any(t.consumers() for t in op.outputs))
+            (output,) = (
+                op.outputs[0]
+                for op in ops
+                if op.type != "Const" and op.outputs and not any(t.consumers() for t in op.outputs)
+            )
             value = np.random.default_rng(0).random((1, WIDTH, WIDTH), np.float32)
             results.append(float(f"{np.abs(session.run(output, {source: value})).sum():.3g}"))
     return results

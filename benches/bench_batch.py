@@ -62,7 +62,9 @@ def run(bench: Bench) -> None:
         one, two = bench.measure([call("tfedit", ours, job, sources, target, n) for n in (1, 2)], target)
         ratio, wanted = one.seconds / two.seconds, f"floor {SCALING_FLOOR}x"
         result = f"{ratio:.2f}x as fast"
-        bench.record(f"{title}, two cores", two, f"one core: {one}", result, wanted, held=ratio >= SCALING_FLOOR)
+        bench.record(
+            f"{title}, two cores", two, f"one core: {one}", result, wanted, held=ratio >= SCALING_FLOOR
+        )
 
         (many,) = bench.measure([call("tfedit", ours, job, models(kind, 10 * count), target)], target)
         growth, wanted = many.peak_mb / few.peak_mb, f"at most {GROWTH_CEILING}x"

@@ -36,6 +36,8 @@ class Remote:
                 raise MissingExtraError(
                     f"{url}: {error}; tfedit's `remote` extra covers s3 and gs"
                 ) from error
+        # Others write to the store too, so what it listed earlier may no longer hold.
+        self.fs.invalidate_cache()
         self.path: str = path.rstrip("/") or path
         protocol = self.fs.protocol
         self.protocols = {protocol} if isinstance(protocol, str) else set(protocol)
@@ -117,7 +119,6 @@ def local_copy(url: str) -> Iterator[str]:
     if isinstance(store, Local):
         yield path
         return
-    store.fs.invalidate_cache()
     folder, files = model_files(store, path)
     if not files:
         raise MissingFileError(f"{url}: no such file or folder")
@@ -166,7 +167,6 @@ def save_url(url: str, save: Callable[[str], None]) -> None:
     if isinstance(store, Local):
         save(path)
         return
-    store.fs.invalidate_cache()
     folder, name = posixpath.split(path)
     with scratch(store, folder) as copy:
         written = os.path.join(copy, name)

@@ -81,14 +81,16 @@ def run(
 
 def up_to_date(tasks: list[Task], records: Records, store: Store, folder: str) -> dict[str, BatchResult]:
     """The results of the tasks whose outputs stand as this job made them from these sources."""
-    results = {}
-    for task in tasks:
+
+    def skipped(task: Task) -> BatchResult | None:
         for receipt in records.receipts.get(task.name, ()):
             if receipt.key == task.key and receipt.stamp == plan.stamp(store, f"{folder}/{task.name}")[1]:
-                results[task.name] = BatchResult(
-                    task.source, task.output, "skipped", None, 0.0, receipt.nodes_before, receipt.nodes_after
-                )
-    return results
+                counts = receipt.nodes_before, receipt.nodes_after
+                return BatchResult(task.source, task.output, "skipped", None, 0.0, *counts)
+        return None
+
+    results = plan.look_up(skipped, tasks, is_remote=not isinstance(store, Local))
+    return {task.name: result for task, result in zip(tasks, results, strict=True) if result}
 
 
 def outcomes(

@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+import glob
 import hashlib
 import os
 import posixpath
 import re
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple, TypeVar
 
 from tfedit.errors import EditError, MissingFileError
 from tfedit.graph import TEXT_SUFFIXES, Path
-from tfedit.storage import OWN_PREFIX, SAVED_MODEL_NAMES, Store, is_within, locate, model_files
+from tfedit.storage import OWN_PREFIX, SAVED_MODEL_NAMES, Store, is_url, is_within, locate, model_files
 
+T = TypeVar("T")
+R = TypeVar("R")
+
+REQUESTS_AT_ONCE = 32
 GLOB = re.compile(r"[*?[]")
 # What a search of a folder takes for a graph.
 GRAPH_SUFFIXES = (".pb", ".pbtxt", ".meta")
@@ -44,14 +50,19 @@ class Task(NamedTuple):
     """Changes with the job and with the source."""
 
 
+def look_up(function: Callable[[T], R], items: Iterable[T], *, is_remote: bool) -> list[R]:
+    """`map`, for calls that ask a store something. A remote one is slow to answer, so it is asked at once."""
+    if not is_remote:
+        return list(map(function, items))
+    with ThreadPoolExecutor(REQUESTS_AT_ONCE) as threads:
+        return list(threads.map(function, items))
+
+
 def find_models(sources: Iterable[Path]) -> list[Model]:
     """Each model once, in the order of the sources."""
+    listed = list(expand_lists(sources))
     models: dict[str, Model] = {}
-    for source in expand_lists(sources):
-        store, path = locate(source)
-        found = list(models_at(store, path, may_be_glob=bool(GLOB.search(os.fspath(source)))))
-        if not found:
-            raise MissingFileError(f"{os.fspath(source)}: there is no model here")
+    for found in look_up(models_at, listed, is_remote=any(map(is_url, listed))):
         for model in found:
             models.setdefault(model.location, model)
     # A glob such as `**/*.pb` also matches the parts of a SavedModel.
@@ -69,38 +80,39 @@ def expand_lists(sources: Iterable[Path]) -> Iterator[Path]:
             yield source
 
 
-def models_at(store: Store, path: str, *, may_be_glob: bool) -> Iterator[Model]:
-    if store.is_folder(path) and not is_saved_model(store, path):
-        yield from (model_of(store, file, path) for file in search(store, path))
-    elif not may_be_glob or store.stat(path) or store.is_folder(path):
+def models_at(source: Path) -> list[Model]:
+    store, path = locate(source)
+    if store.is_folder(path):
+        found = models_in(store, path, path)
+    elif not GLOB.search(os.fspath(source)) or store.stat(path):
         # A missing file fails in its turn, like any other bad model.
-        yield model_of(store, path, posixpath.dirname(path), is_named=True)
+        found = [model_of(store, path, posixpath.dirname(path), is_named=True)]
     else:
-        import glob
-
         # The part that exists is taken as it stands, even if it holds a bracket.
         base = next((p for p in parents(path) if not GLOB.search(p) or store.is_folder(p)), "")
-        for match in sorted(store.glob(glob.escape(base) + path[len(base) :])):
-            is_searched = store.is_folder(match) and not is_saved_model(store, match)
-            yield from (
-                model_of(store, file, base) for file in (search(store, match) if is_searched else [match])
-            )
+        matches = sorted(store.glob(glob.escape(base) + path[len(base) :]))
+
+        def expand(match: str) -> list[Model]:
+            return models_in(store, match, base) if store.is_folder(match) else [model_of(store, match, base)]
+
+        found = [model for models in look_up(expand, matches, is_remote=is_url(source)) for model in models]
+    if not found:
+        raise MissingFileError(f"{os.fspath(source)}: there is no model here")
+    return found
 
 
-def is_saved_model(store: Store, folder: str) -> bool:
-    return any(store.stat(f"{folder}/{name}") for name in SAVED_MODEL_NAMES)
+def models_in(store: Store, folder: str, base: str) -> list[Model]:
+    names = sorted(name for name in store.files(folder) if name.endswith(GRAPH_SUFFIXES))
+    if own := [name for name in names if name in SAVED_MODEL_NAMES]:
+        return [model_of(store, f"{folder}/{own[0]}", base, is_named=folder == base)]
+    return [model_of(store, f"{folder}/{name}", base) for name in names if f"/{OWN_PREFIX}" not in f"/{name}"]
 
 
-def search(store: Store, folder: str) -> list[str]:
-    names = (name for name in store.files(folder) if name.endswith(GRAPH_SUFFIXES))
-    return [f"{folder}/{name}" for name in sorted(names) if f"/{OWN_PREFIX}" not in f"/{name}"]
-
-
-def model_of(store: Store, path: str, base: str, *, is_named: bool = False) -> Model:
-    folder, name = posixpath.split(path)
+def model_of(store: Store, file: str, base: str, *, is_named: bool = False) -> Model:
+    folder, name = posixpath.split(file)
     if name in SAVED_MODEL_NAMES:
         return Model(store, folder, True, posixpath.dirname(folder) if base == folder else base, is_named)
-    return Model(store, path, store.is_folder(path), base, is_named)
+    return Model(store, file, False, base, is_named)
 
 
 def parents(path: str) -> Iterator[str]:
@@ -156,13 +168,15 @@ def make_tasks(
     job_digest: str,
     name_output: Callable[[Model, str], tuple[str, str | None]],
 ) -> list[Task]:
-    def task(model: Model, relative: str) -> Task:
+    def task(named: tuple[Model, str]) -> Task:
+        model, relative = named
         name, format = name_output(model, relative)
         size, digest = stamp(model.store, model.path)
         key = hashlib.sha256(ascii([job_digest, digest, relative]).encode()).hexdigest()[:32]
         return Task(model.location, out[0].location(posixpath.join(out[1], name)), name, format, size, key)
 
-    return list(map(task, models, relative_names(models, root)))
+    is_remote = any(is_url(model.location) for model in models)
+    return look_up(task, zip(models, relative_names(models, root), strict=True), is_remote=is_remote)
 
 
 def refuse_clashes(models: list[Model], targets: list[tuple[str, str]]) -> None:

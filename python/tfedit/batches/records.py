@@ -12,6 +12,7 @@ import uuid
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from tfedit.batches.plan import look_up
 from tfedit.storage import OWN_PREFIX, Local, Store, file_errors, locate
 
 
@@ -56,9 +57,10 @@ class Records:
         self.loose_folder = posixpath.join(folder, f"{OWN_PREFIX}receipts")
         paths = [self._state] if store.stat(self._state) else []
         paths += [f"{self.loose_folder}/{name}" for name in store.files(self.loose_folder)]
+        texts = look_up(store.read, paths, is_remote=not isinstance(store, Local))
         self.receipts: dict[str, set[Receipt]] = {}
         """By output. Interrupted runs may leave several, of which one at most fits the file."""
-        for line in (line for path in paths for line in store.read(path).splitlines()):
+        for line in (line for text in texts for line in text.splitlines()):
             try:
                 receipt = Receipt(**json.loads(line))
                 self.receipts.setdefault(receipt.name, set()).add(receipt)
