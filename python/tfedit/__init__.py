@@ -1,6 +1,6 @@
 """Edit TensorFlow graphs without TensorFlow."""
 
-from tfedit._core import Node, Output, __version__
+from tfedit._core import MAX_INLINED_NODES, Node, Output, __version__
 from tfedit.batches import BatchReport, BatchResult, batch
 from tfedit.body import Attrs, Body
 from tfedit.diffs import Change, Diff, diff
@@ -16,10 +16,13 @@ from tfedit.errors import (
     MissingFileError,
     NotFoundError,
 )
+from tfedit.functions import Function, Functions, TensorRef, register_ops
 from tfedit.graph import Graph, Problem, load
+from tfedit.inlining import InlineReport, KeptCall
 from tfedit.values import AttrRef, DType, FunctionRef, Shape
 
 __all__ = [
+    "MAX_INLINED_NODES",
     "AttrRef",
     "Attrs",
     "BatchReport",
@@ -34,8 +37,12 @@ __all__ = [
     "FileError",
     "FilePermissionError",
     "FormatError",
+    "Function",
     "FunctionRef",
+    "Functions",
     "Graph",
+    "InlineReport",
+    "KeptCall",
     "LimitError",
     "MissingExtraError",
     "MissingFileError",
@@ -44,8 +51,10 @@ __all__ = [
     "Output",
     "Problem",
     "Shape",
+    "TensorRef",
     "__version__",
     "batch",
     "diff",
     "load",
+    "register_ops",
 ]

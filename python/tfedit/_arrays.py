@@ -122,11 +122,8 @@ def _cast(array: NDArray[Any], name: str) -> NDArray[Any]:
     if not 0 < rank[0] <= rank[1]:
         raise EditError(f"a {own} value cannot be used as {name}")
     result = array.astype(target)
-    if (
-        "int" in name
-        and not np.array_equal(result.astype(array.dtype), array)
-        or "uint" in name
-        and (array < 0).any()
+    if ("int" in name and not np.array_equal(result.astype(array.dtype), array)) or (
+        "uint" in name and (array < 0).any()
     ):
         raise EditError(f"the value does not fit in {name}")
     return result

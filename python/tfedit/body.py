@@ -1,10 +1,12 @@
 """What a graph and a function share. Their queries and edits are inherited from the core."""
 
-from collections.abc import Iterator, MutableMapping
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeAlias
 
 from tfedit import _core, drawing
+
+Ref: TypeAlias = _core.Node | _core.Output | str
 
 
 class Attrs(_core.Attrs, MutableMapping[str, Any]):  # type: ignore[misc]
@@ -50,3 +52,11 @@ class Body(_core.Body):
             yield scope
         finally:
             self._set_name_scope(outer)
+
+
+def cut_points(inputs: Ref | Iterable[Ref] | Mapping[Any, Any]) -> list[tuple[Ref, Any, Any]]:
+    """Each tensor, with the dtype and the shape that were given for it."""
+    if isinstance(inputs, Ref):
+        inputs = [inputs]
+    given = inputs if isinstance(inputs, Mapping) else dict.fromkeys(inputs)
+    return [(tensor, *(spec if isinstance(spec, tuple) else (spec, None))) for tensor, spec in given.items()]

@@ -7,16 +7,16 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 from tfedit import _core
-from tfedit._core import Node, Output
-from tfedit.body import Body
+from tfedit.body import Body, Ref, cut_points
 from tfedit.errors import EditError
+from tfedit.functions import Functions
+from tfedit.inlining import Engine, InlineReport, inline
 from tfedit.storage import is_url
 from tfedit.values import message_name
 
 if TYPE_CHECKING:
     from tensorflow.core.framework.graph_pb2 import GraphDef
 
-Ref: TypeAlias = Node | Output | str
 Path: TypeAlias = str | os.PathLike[str]
 
 TEXT_SUFFIXES = (".pbtxt", ".pbtext", ".prototxt", ".textproto", ".txtpb", ".txt")
@@ -66,7 +66,7 @@ class Graph(Body):
 
     def to_proto(self) -> GraphDef:
         """The `tf.compat.v1.GraphDef`. This needs TensorFlow."""
-        from tfedit.tf import tensorflow
+        from tfedit.tf.loader import tensorflow
 
         return tensorflow("to_proto").compat.v1.GraphDef.FromString(self.to_bytes())
 
@@ -74,9 +74,36 @@ class Graph(Body):
         """An independent graph. It shares the weights, which no edit changes in place."""
         return Graph(_core.copy(self))
 
-    def check(self) -> list[Problem]:
-        """The structural faults that would stop TensorFlow importing the graph; empty when sound."""
-        return [Problem(*fields) for fields in _core.check(self)]
+    @property
+    def functions(self) -> Functions:
+        """The function library, by name."""
+        return Functions(self)
+
+    def inline(
+        self,
+        engine: Engine = "native",
+        *,
+        calls: Ref | Iterable[Ref] | None = None,
+        outputs: Ref | Iterable[Ref] = (),
+        lower_control_flow: bool = False,
+        aggressive: bool = False,
+        max_nodes: int = _core.MAX_INLINED_NODES,
+    ) -> InlineReport:
+        """Replaces calls by their functions' bodies, and reports those that have to stay.
+
+        `calls` limits that to some calls and those nested in them. Signatures, unused outputs and
+        `outputs` keep their names. `aggressive` overrides `_noinline`. If, While and Case stay as
+        they are, unless `engine="grappler"` is to lower them.
+        """
+        return inline(self, engine, calls, outputs, lower_control_flow, aggressive, max_nodes)
+
+    def check(self, *, strict: bool = False) -> list[Problem]:
+        """The structural faults that would stop TensorFlow importing the graph; empty when sound.
+
+        `strict` adds what the import lets through: faults in any function, and calls that do not
+        fit their callee.
+        """
+        return [Problem(*fields) for fields in _core.check(self, strict)]
 
     def extract(
         self, outputs: Ref | Iterable[Ref], inputs: Ref | Iterable[Ref] | Mapping[Any, Any] = ()
@@ -104,14 +131,6 @@ class Graph(Body):
 
     def __repr__(self) -> str:
         return f"<Graph with {len(self):,} nodes>"
-
-
-def cut_points(inputs: Ref | Iterable[Ref] | Mapping[Any, Any]) -> list[tuple[Ref, Any, Any]]:
-    """Each tensor, with the dtype and the shape that were given for it."""
-    if isinstance(inputs, Ref):
-        inputs = [inputs]
-    given = inputs if isinstance(inputs, Mapping) else dict.fromkeys(inputs)
-    return [(tensor, *(spec if isinstance(spec, tuple) else (spec, None))) for tensor, spec in given.items()]
 
 
 def load(source: Path | bytes | bytearray | memoryview | GraphDef, *, lazy: bool = False) -> Graph:

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 import tfedit
-from tfedit.cli import batch, check, edit, info, inspect
+from tfedit.cli import batch, check, edit, info, inline, inspect
 from tfedit.cli.common import printable
 
 
@@ -32,3 +32,4 @@ main.add_command(edit.extract)
 main.add_command(inspect.diff)
 main.add_command(inspect.draw)
 main.add_command(batch.batch)
+main.add_command(inline.inline)

@@ -7,6 +7,7 @@ use pyo3::{
 use tfedit_core::{
     Result,
     graph::{Cut, Problem, TensorInfo},
+    tensor::{DType, Shape},
 };
 
 use crate::{
@@ -32,40 +33,45 @@ fn copy(py: Python<'_>, graph: &Body) -> Outcome<Store> {
 type ProblemFields = (&'static str, String, Option<String>, String);
 
 #[pyfunction]
-fn check(py: Python<'_>, graph: &Body) -> Outcome<Vec<ProblemFields>> {
-    let problems = graph.handle.detached(py, |graph| Ok(graph.check()?))?;
+fn check(py: Python<'_>, graph: &Body, strict: bool) -> Outcome<Vec<ProblemFields>> {
+    let problems = graph.handle.detached(py, |graph| Ok(graph.check(strict)?))?;
     Ok(problems
         .into_iter()
         .map(|Problem { kind, node, function, message }| (kind, node, function, message))
         .collect())
 }
 
-type Given<'py> = Option<Bound<'py, PyAny>>;
+/// A tensor to cut at, with the dtype and the shape that the caller gave for it.
+pub struct CutArg(Ref, Option<DType>, Option<Shape>);
 
-#[pyfunction]
-fn extract(
-    py: Python<'_>,
-    graph: &Body,
-    outputs: Many<Ref>,
-    inputs: Vec<(Ref, Given<'_>, Given<'_>)>,
-) -> Outcome<Store> {
-    let convert = |(tensor, dtype, shape): (Ref, Given<'_>, Given<'_>)| {
-        Ok((
+impl<'py> FromPyObject<'_, 'py> for CutArg {
+    type Error = PyErr;
+
+    fn extract(value: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
+        let (tensor, dtype, shape): (_, Option<Bound<'_, PyAny>>, Option<Bound<'_, PyAny>>) =
+            value.extract()?;
+        Ok(Self(
             tensor,
             dtype.as_ref().map(dtype_from_python).transpose()?,
             shape.as_ref().map(shape_from_python).transpose()?,
         ))
-    };
-    let inputs = inputs.into_iter().map(convert).collect::<Outcome<Vec<_>>>()?;
-    let handle: &Handle = &graph.handle;
+    }
+}
+
+impl CutArg {
+    pub fn resolve(self, handle: &Handle, body: &mut tfedit_core::graph::Body) -> Result<Cut> {
+        Ok(Cut { tensor: self.0.used_tensor(handle, body)?, dtype: self.1, shape: self.2 })
+    }
+}
+
+#[pyfunction]
+fn extract(py: Python<'_>, graph: &Body, outputs: Many<Ref>, inputs: Vec<CutArg>) -> Outcome<Store> {
+    let handle = &graph.handle;
     handle.detached(py, |graph| {
         let body = graph.main_mut();
         let outputs =
             outputs.0.iter().map(|output| output.target(handle, body)).collect::<Result<Vec<_>>>()?;
-        let cuts = inputs.into_iter().map(|(tensor, dtype, shape)| {
-            Ok(Cut { tensor: tensor.used_tensor(handle, body)?, dtype, shape })
-        });
-        let cuts = cuts.collect::<Result<Vec<_>>>()?;
+        let cuts = inputs.into_iter().map(|cut| cut.resolve(handle, body)).collect::<Result<Vec<_>>>()?;
         Ok(graph.extract(&outputs, &cuts)?.into())
     })
 }

@@ -5,8 +5,10 @@ mod attrs;
 mod body;
 mod errors;
 mod files;
+mod functions;
 mod graph;
 mod handle;
+mod inline;
 mod inspect;
 mod node;
 mod storage;
@@ -31,6 +33,8 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
 
     inspect::register(module)?;
     storage::register(module)?;
+    functions::register(module)?;
+    inline::register(module)?;
 
     graph::register(module)
 }

@@ -13,7 +13,7 @@ use tfedit_core::{
 use crate::{
     args::live,
     errors::Outcome,
-    handle::Handle,
+    handle::{Handle, Store},
     tensors::{dtype_to_python, shape_to_python, tensor_from_python, tensor_to_python},
 };
 
@@ -94,6 +94,13 @@ impl Node {
     #[setter]
     fn set_device(&self, py: Python<'_>, device: &str) -> Outcome<()> {
         self.handle.edit(py, |body| Ok(body.set_device(&[live(body, self.id)?], device)?))
+    }
+
+    /// The function that it is in, or `None` at the top level.
+    #[getter]
+    fn function<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
+        let wrap = |_| py.import("tfedit.functions")?.call_method1("Function", (Store(self.handle.clone()),));
+        self.handle.scope.function().map(wrap).transpose()
     }
 
     /// The attributes, as a mutable mapping of plain Python values.

@@ -38,10 +38,10 @@ impl Input {
         }
     }
 
-    fn operand(self, handle: &Handle, body: &mut graph::Body) -> Result<Operand> {
+    pub fn operand(&self, handle: &Handle, body: &mut graph::Body) -> Result<Operand> {
         match self {
             Self::Ref(tensor) => tensor.tensor(handle, body).map(Operand::Tensor),
-            Self::Value(value) => Ok(Operand::Value(value)),
+            Self::Value(value) => Ok(Operand::Value(value.clone())),
         }
     }
 

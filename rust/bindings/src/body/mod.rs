@@ -7,6 +7,7 @@ mod query;
 use pyo3::prelude::*;
 use tfedit_core::graph::Graph;
 
+pub use self::add::Input;
 use crate::handle::{Handle, Store};
 
 #[pyclass(frozen, subclass, module = "tfedit._core")]

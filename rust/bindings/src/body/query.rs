@@ -4,7 +4,7 @@ use pyo3::{
     prelude::*,
     types::{PyList, PyString},
 };
-use tfedit_core::graph::{Link, Query};
+use tfedit_core::graph::{Link, Query, Scope};
 
 use super::Body;
 use crate::{
@@ -67,7 +67,9 @@ impl Body {
     ///
     /// `op` is one op or several. `name` is a glob on the whole name, in which `*` also matches `/`.
     /// `regex` is searched for in the name. `scope` matches that node and all under `scope/`.
-    #[pyo3(signature = (op = None, name = None, *, regex = None, scope = None, device = None))]
+    /// With `functions`, the functions of the graph, or those that this function needs, are searched too.
+    #[pyo3(signature = (op = None, name = None, *, regex = None, scope = None, device = None, functions = false))]
+    #[expect(clippy::too_many_arguments, reason = "they are the keyword arguments")]
     fn find(
         &self,
         py: Python<'_>,
@@ -76,12 +78,27 @@ impl Body {
         regex: Option<&str>,
         scope: Option<String>,
         device: Option<String>,
+        functions: bool,
     ) -> Outcome<Vec<Node>> {
         let mut query = Query::default();
         (query.ops, query.scope, query.device) = (op.map(|ops| ops.0), scope, device);
         name.map(|glob| query.require_glob(glob)).transpose()?;
         regex.map(|pattern| query.require_regex(pattern)).transpose()?;
-        self.handle.detached(py, |graph| Ok(self.handle.nodes(graph.body(self.handle.scope)?.select(&query))))
+        self.handle.detached(py, |graph| {
+            let scopes = match self.handle.scope {
+                own if !functions => vec![own],
+                Scope::Main => graph.scopes(),
+                own => {
+                    let needed = graph.reachable_functions(&[own])?.into_iter().map(Scope::from);
+                    [own].into_iter().chain(needed.filter(|&scope| scope != own)).collect()
+                }
+            };
+            let mut found = Vec::new();
+            for scope in scopes {
+                found.extend(self.handle.at(scope).nodes(graph.body(scope)?.select(&query)));
+            }
+            Ok(found)
+        })
     }
 
     /// All that the nodes depend on, in order; without `control`, through data edges only.

@@ -75,12 +75,12 @@ impl Graph {
         body.callee_names(id).iter().filter_map(|name| self.find_function(name)).collect()
     }
 
-    /// Every call of every function. This indexes the whole library.
+    /// Every call of every function, and every pin on one. This indexes the whole library.
     pub fn call_sites(&self) -> Result<HashMap<FunctionId, Vec<(Scope, NodeId)>>> {
         let mut sites: HashMap<_, Vec<_>> = HashMap::new();
         for scope in self.scopes() {
             let body = self.body(scope)?;
-            for id in body.nodes() {
+            for id in body.entries() {
                 for callee in self.callees(body, id) {
                     let calls = sites.entry(callee).or_default();
                     if calls.last() != Some(&(scope, id)) {

@@ -2,7 +2,11 @@
 
 use std::fmt;
 
-use super::{Body, EdgeId, Graph, Link, NodeId, Role, accepts, is_legal_name, types::Layout};
+use hashbrown::HashSet;
+
+use super::{
+    Body, CallKind, EdgeId, Graph, Link, NodeId, Role, Scope, accepts, is_legal_name, types::Layout,
+};
 use crate::{Result, io::parallel, tensor::DType};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -21,15 +25,42 @@ impl fmt::Display for Problem {
 }
 
 impl Graph {
-    /// Every fault of the top-level graph.
-    pub fn check(&self) -> Result<Vec<Problem>> {
-        Ok(self.main.problems())
+    /// The faults that stop TensorFlow's import, which looks into plain calls but not into branches,
+    /// loops or unused functions. `strict` adds those, and calls that do not fit their callee.
+    pub fn check(&self, strict: bool) -> Result<Vec<Problem>> {
+        let mut scopes = if strict { self.scopes() } else { vec![Scope::Main] };
+        let (mut seen, mut problems, mut next) = (HashSet::<_>::from_iter(scopes.clone()), Vec::new(), 0);
+        while let Some(&scope) = scopes.get(next) {
+            next += 1;
+            let body = self.body(scope)?;
+            problems.extend(body.problems(strict));
+            let is_plain =
+                |&id: &NodeId| matches!(body.call_kind(id), CallKind::ByName | CallKind::Partitioned);
+            let is_opaque = |body: &Body, id| body.has_flag(id, "_disable_call_shape_inference");
+            for id in body
+                .nodes()
+                .take_while(|_| self.has_functions())
+                .filter(is_plain)
+                .filter(|&id| !is_opaque(body, id))
+            {
+                for callee in
+                    self.callees(body, id).into_iter().take(1).filter(|&callee| seen.insert(callee.into()))
+                {
+                    let function = self.body(callee)?;
+                    scopes.extend(
+                        (!is_opaque(function, function.function_interface()?.header))
+                            .then_some(Scope::from(callee)),
+                    );
+                }
+            }
+        }
+        Ok(problems)
     }
 }
 
 impl Body {
-    /// Every fault of this body, in the order of its nodes.
-    pub fn problems(&self) -> Vec<Problem> {
+    /// Every fault of this body, in the order of its nodes; with `calls`, misfit calls too.
+    pub fn problems(&self, calls: bool) -> Vec<Problem> {
         let size = parallel::share_size(self.nodes.len(), 8192);
         let shares = (0..self.nodes.len()).step_by(size).map(|start| self.entries().skip(start).take(size));
         let found = parallel::map(shares, |ids| {
@@ -37,6 +68,9 @@ impl Body {
             for id in ids {
                 self.reference_problems(id, &mut problems);
                 self.type_problems(id, &mut problems);
+                if calls {
+                    self.call_problems(id, &mut problems);
+                }
             }
             problems
         });
@@ -98,7 +132,7 @@ impl Body {
     }
 
     /// Missing attributes, and inputs of the wrong number, port or dtype.
-    pub(super) fn type_problems(&self, id: NodeId, problems: &mut Vec<Problem>) {
+    pub(crate) fn type_problems(&self, id: NodeId, problems: &mut Vec<Problem>) {
         let (signature, record, edges) = (self.signature(id), self.record(id), self.data_edges(id));
         let required =
             signature.iter().flat_map(|signature| &signature.attrs).filter(|attr| attr.default.is_none());

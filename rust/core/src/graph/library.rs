@@ -26,6 +26,12 @@ pub enum Scope {
     Function(FunctionId),
 }
 
+impl Scope {
+    pub fn function(self) -> Option<FunctionId> {
+        if let Self::Function(id) = self { Some(id) } else { None }
+    }
+}
+
 impl From<FunctionId> for Scope {
     fn from(id: FunctionId) -> Self {
         Self::Function(id)
@@ -73,7 +79,12 @@ impl Function {
 }
 
 impl Body {
-    fn copy_for(&self, catalog: &Arc<Catalog>) -> Self {
+    /// A copy to work on that no graph holds.
+    pub(crate) fn detached_copy(&self) -> Self {
+        self.copy_for(&self.catalog)
+    }
+
+    pub(super) fn copy_for(&self, catalog: &Arc<Catalog>) -> Self {
         Self {
             catalog: catalog.clone(),
             journal: Default::default(),
@@ -245,6 +256,17 @@ impl Graph {
         self.function(id).ok()?.body.get()?.as_deref().ok()
     }
 
+    /// The functions that calls can reach by name, which leaves out any later namesake.
+    pub fn distinct_functions(&self) -> impl Iterator<Item = FunctionId> {
+        self.functions()
+            .filter(|&(id, function)| self.find_function(function.name()) == Some(id))
+            .map(|(id, _)| id)
+    }
+
+    pub fn function_count(&self) -> usize {
+        self.by_name.len()
+    }
+
     pub fn has_functions(&self) -> bool {
         !self.by_name.is_empty()
     }
@@ -393,7 +415,7 @@ impl Graph {
                     let body = Self::indexed_body(&mut self.main, &mut self.functions, scope);
                     body.roll_back(mark);
                     body.journal.savepoint = outer_savepoint;
-                    self.touched.extend(if let Scope::Function(id) = scope { Some(id) } else { None });
+                    self.touched.extend(scope.function());
                 }
                 Undo::Function(id, function) => {
                     listings.extend(function.as_ref().map(|function| (id, function.name().into())));

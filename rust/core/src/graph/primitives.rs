@@ -10,9 +10,9 @@ use super::{
     body::{Edge, Head, Task},
     journal::Undo,
     names::Symbol,
-    record::Record,
+    record::{Record, field},
 };
-use crate::Result;
+use crate::{Result, io::wire};
 
 impl Body {
     /// Appends a node without edges. The name must be free.
@@ -111,6 +111,27 @@ impl Body {
             self.put_attrs(id, attrs);
         }
         is_present
+    }
+
+    /// Sets the attributes that the op has defaults for and the node lacks; tells whether there were any.
+    pub(crate) fn fill_default_attrs(&mut self, id: NodeId) -> bool {
+        let (signature, mut filled) = (self.signature(id), None);
+        for attr in signature.iter().flat_map(|signature| &signature.attrs) {
+            if let Some(default) = attr.default.as_ref().filter(|_| self.attr(id, &attr.name).is_none()) {
+                filled.get_or_insert_with(|| self.copy_attrs(id)).set_encoded(&attr.name, default);
+            }
+        }
+        filled.map(|attrs| self.put_attrs(id, attrs)).is_some()
+    }
+
+    /// Forgets the node's `experimental_type`, which describes all its outputs at once.
+    pub(crate) fn drop_full_type(&mut self, id: NodeId) {
+        let is_full_type = |field: &wire::Field| field.number == field::EXPERIMENTAL_TYPE;
+        if self.record(id).unindexed_fields().any(|field| is_full_type(&field)) {
+            let mut attrs = self.copy_attrs(id);
+            attrs.remove_fields(is_full_type);
+            self.put_attrs(id, attrs);
+        }
     }
 
     /// Replaces all attributes. Colocation edges stay.
@@ -216,12 +237,6 @@ impl Body {
         for edge in self.tensor_uses(old) {
             self.relink(edge, Link::Data(new));
         }
-    }
-
-    /// Has the edge written as `a:0` rather than `a`.
-    pub(crate) fn spell_port(&mut self, edge: EdgeId) {
-        self.relink(edge, self.link(edge));
-        self.edges[edge.index()].has_explicit_port = true;
     }
 
     pub(crate) fn unlink(&mut self, edge: EdgeId) {

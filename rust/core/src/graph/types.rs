@@ -52,7 +52,7 @@ impl<'a> Run<'a> {
         Some(Self { len, dtype, listed: Cow::default(), is_ref: arg.is_ref })
     }
 
-    fn dtype(&self, index: usize) -> Option<DType> {
+    pub fn dtype(&self, index: usize) -> Option<DType> {
         let dtype = self.dtype.or_else(|| Some(DType((*self.listed.get(index)?).into())))?;
         (dtype != DType::INVALID).then(|| if self.is_ref { dtype.to_ref() } else { dtype })
     }

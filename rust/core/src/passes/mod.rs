@@ -3,4 +3,6 @@
 pub mod fold;
 
 pub mod diff;
+pub mod effects;
+pub mod inline;
 pub mod picture;

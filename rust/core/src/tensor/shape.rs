@@ -39,6 +39,14 @@ impl Shape {
         count_elements(self.dims()?)
     }
 
+    /// Whether every tensor of this shape also has the shape `other`.
+    pub fn refines(&self, other: &Self) -> bool {
+        let fits = |own: &[i64], other: &[i64]| {
+            own.len() == other.len() && own.iter().zip(other).all(|(a, b)| a == b || *b < 0)
+        };
+        other.dims().is_none_or(|other| self.dims().is_some_and(|own| fits(own, other)))
+    }
+
     /// Whether one tensor could have both shapes.
     pub fn is_compatible_with(&self, other: &Self) -> bool {
         let (Some(ours), Some(theirs)) = (self.dims(), other.dims()) else { return true };

@@ -72,6 +72,14 @@ impl Tensor {
         Self::from_values(Vec::new(), &[value])
     }
 
+    /// Zeros or empty strings of the same dtype and shape, stored in a few bytes.
+    pub fn zeros_like(&self) -> Result<Self> {
+        let shape = Some(self.shape().to_proto());
+        let message =
+            crate::proto::TensorProto { dtype: self.dtype.0, tensor_shape: shape, ..Default::default() };
+        Self::decode(&prost::Message::encode_to_vec(&message).into())
+    }
+
     pub fn dtype(&self) -> DType {
         self.dtype
     }

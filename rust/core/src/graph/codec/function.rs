@@ -10,9 +10,11 @@ use crate::{
     graph::{
         Attrs, Body, Interface, NodeId, Role,
         record::{entry, field::ATTR, put_entry},
+        types::arg_def,
     },
     io::{Rope, Source, Span, wire},
     ops::Catalog,
+    tensor::DType,
 };
 
 // Field numbers of `FunctionDef`. Its attributes have the same number as a node's.
@@ -27,6 +29,8 @@ const RESOURCE_ID: u32 = 8;
 pub(super) const NAME: u32 = 1;
 const INPUT_ARG: u32 = 2;
 const OUTPUT_ARG: u32 = 3;
+const ATTR_DEF: u32 = 4;
+const IS_STATEFUL: u32 = 17;
 const CONTROL_OUTPUT: u32 = 20;
 
 // Fields of the records of entries that are not nodes. They never reach a file.
@@ -38,10 +42,34 @@ const UNIQUE_ID: u32 = 101;
 const OTHER_FIELDS: u32 = 102;
 
 /// The record of an argument or return with this `ArgDef`.
-pub(in crate::graph) fn arg_def_attrs(arg_def: &[u8]) -> Attrs {
+fn arg_def_attrs(arg_def: &[u8]) -> Attrs {
     let mut attrs = Attrs::default();
     wire::put_bytes(&mut attrs.fields, ARG_DEF, &wire::without(arg_def, &[NAME]));
     attrs
+}
+
+impl Attrs {
+    fn put_arg_def(&mut self, arg_def: &[u8]) {
+        self.remove_fields(|field| field.number == ARG_DEF);
+        wire::put_bytes(&mut self.fields, ARG_DEF, arg_def);
+    }
+
+    /// Makes this the record of an argument or return that is like `old`, but a plain `dtype`.
+    pub(in crate::graph) fn put_declared_dtype(&mut self, old: &[u8], dtype: DType) {
+        use arg_def::*;
+        let mut arg_def =
+            wire::without(old, &[TYPE, TYPE_ATTR, NUMBER_ATTR, TYPE_LIST_ATTR, HANDLE_DATA, FULL_TYPE]);
+        wire::put_integer(&mut arg_def, TYPE, dtype.0 as u64);
+        self.put_arg_def(&arg_def);
+        if dtype != DType::RESOURCE {
+            self.remove_fields(|field| field.number == UNIQUE_ID);
+        }
+    }
+
+    /// Makes this the record of a header that is like `old`, but declares no attributes.
+    pub(in crate::graph) fn put_op_def_without_attrs(&mut self, old: &[u8]) {
+        self.put_arg_def(&wire::without(old, &[ATTR_DEF]));
+    }
 }
 
 fn validated(message: &[u8]) -> Result<&[u8]> {
@@ -134,6 +162,27 @@ impl Body {
     /// The `ArgDef` of an argument or return, or the header's `OpDef`, without names and arguments.
     pub(in crate::graph) fn arg_def(&self, id: NodeId) -> &[u8] {
         wire::singular(self.record(id).fields, ARG_DEF)
+    }
+
+    /// Whether the function's signature says that it is stateful.
+    pub fn is_stateful_function(&self) -> bool {
+        self.interface()
+            .is_some_and(|i| wire::integer(self.arg_def(i.header), IS_STATEFUL).is_some_and(|flag| flag != 0))
+    }
+
+    pub(crate) fn put_statefulness(&mut self, is_stateful: bool) {
+        let Some(header) =
+            self.interface().map(|i| i.header).filter(|_| self.is_stateful_function() != is_stateful)
+        else {
+            return;
+        };
+        let (mut op_def, mut attrs) =
+            (wire::without(self.arg_def(header), &[IS_STATEFUL]), self.copy_attrs(header));
+        if is_stateful {
+            wire::put_integer(&mut op_def, IS_STATEFUL, 1);
+        }
+        attrs.put_arg_def(&op_def);
+        self.put_attrs(header, attrs);
     }
 
     /// The function's `OpDef`.

@@ -263,6 +263,7 @@ impl Body {
         }
         let mut problems = Vec::new();
         self.type_problems(id, &mut problems);
+        self.call_problems(id, &mut problems);
         problems.first().map_or(Ok(()), |problem| Err(error!(Invalid, "{problem}")))
     }
 }

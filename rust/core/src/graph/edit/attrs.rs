@@ -29,7 +29,10 @@ impl Body {
                     self.describe(id)
                 )
             }
-            (_, value) if signature.is_some_and(|signature| signature.is_typed_by(key)) => {
+            (_, value)
+                if signature
+                    .is_some_and(|signature| signature.is_typed_by(key) || signature.takes_functions()) =>
+            {
                 self.retype(id, |body| body.change_attr(id, key, Some(value)))
             }
             (_, value) => self.change_attr(id, key, Some(value)),
@@ -239,6 +242,7 @@ impl Body {
     fn misfits(&self, id: NodeId) -> Vec<Problem> {
         let mut problems = Vec::new();
         self.type_problems(id, &mut problems);
+        self.call_problems(id, &mut problems);
         for edge in self.uses_where(id, |link| link.data().is_some()) {
             let slot = self.slot(edge);
             problems.extend(self.edge_problem(edge, slot, self.input_dtype(self.user(edge), slot)));

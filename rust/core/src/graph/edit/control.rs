@@ -96,7 +96,7 @@ impl Body {
         readers.map(|edge| self.user(edge)).filter(|&id| self.op(id) == "Identity")
     }
 
-    pub(super) fn require_op(&self, id: NodeId) -> Result<()> {
+    pub(crate) fn require_op(&self, id: NodeId) -> Result<()> {
         if self.role(id) != Role::Op {
             bail!(Invalid, "{} is not an ordinary node, which this edit needs", self.describe(id));
         }

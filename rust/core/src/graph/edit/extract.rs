@@ -182,15 +182,7 @@ impl Graph {
         }
         let copies: Vec<_> = subgraph.nodes.iter().map(|&id| new.push_copy(old, id, old.name(id))).collect();
         new.link_subgraph(old, &subgraph, &copies, &placeholders)?;
-        graph.copy_library(self)?;
+        graph.copy_needed_functions(self)?;
         Ok(graph)
-    }
-
-    fn copy_library(&mut self, other: &Graph) -> Result<()> {
-        for (id, _) in other.functions() {
-            self.push_function_copy(other, id)?;
-        }
-        self.envelope_mut().library_fields.clone_from(&other.envelope.library_fields);
-        Ok(())
     }
 }

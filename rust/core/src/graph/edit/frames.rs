@@ -22,7 +22,7 @@ enum Gate {
 
 /// A loop frame or a branch; the default is the outside of them all.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub(super) struct Region {
+pub(in crate::graph) struct Region {
     id: u32,
     /// The id of the innermost frame around it, or its own.
     frame: u32,
@@ -30,7 +30,7 @@ pub(super) struct Region {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(super) struct Place {
+pub(in crate::graph) struct Place {
     region: Region,
     /// A tensor that is live whenever the region is, and the Switch or Enter that leads into it.
     entry: Option<(Output, NodeId)>,
@@ -65,7 +65,7 @@ impl Regions {
 }
 
 /// The copies of constants that one edit has made, so that each region gets one.
-pub(super) type Copies = HashMap<(NodeId, Region), NodeId>;
+pub(in crate::graph) type Copies = HashMap<(NodeId, Region), NodeId>;
 
 impl Place {
     pub fn deeper(self, other: Self) -> Self {
@@ -75,7 +75,7 @@ impl Place {
 
 impl Body {
     /// Where the node runs. The first call walks its ancestors; later ones reuse that work.
-    pub(super) fn place_of_node(&mut self, id: NodeId) -> Place {
+    pub(in crate::graph) fn place_of_node(&mut self, id: NodeId) -> Place {
         if !self.has_control_flow() {
             return Place::default();
         }
@@ -181,7 +181,7 @@ impl Body {
     }
 
     /// `link`, or a copy of the constant behind it, made fit to be an input of `user` at `target`.
-    pub(super) fn bring(
+    pub(in crate::graph) fn bring(
         &mut self,
         link: Link,
         user: NodeId,

@@ -83,7 +83,7 @@ impl Body {
     }
 
     /// Moves the users of the outputs from `port` on up by one, or those after it down by one.
-    pub(in crate::graph) fn shift_ports(&mut self, id: NodeId, port: u32, is_inserted: bool) -> Result<()> {
+    pub(crate) fn shift_ports(&mut self, id: NodeId, port: u32, is_inserted: bool) -> Result<()> {
         let is_moved = |link: Link| link.data().is_some_and(|t| t.index().is_some() && t.port >= port);
         for edge in self.uses_where(id, is_moved) {
             let old = self.link(edge).data().map_or(port, |tensor| tensor.port);

@@ -16,5 +16,5 @@ pub use add::{NewNode, Operand, Wanted};
 pub use colocation::Matching;
 pub use control::Control;
 pub use extract::Cut;
-pub(super) use frames::Regions;
+pub(super) use frames::{Copies, Regions};
 pub(super) use rename::ResourceNames;

@@ -57,7 +57,7 @@ impl Body {
         self.atomically(|body| body.feed(edge, new, &mut Copies::new()))
     }
 
-    pub(super) fn input_edge(&self, user: NodeId, slot: usize) -> Result<EdgeId> {
+    pub(crate) fn input_edge(&self, user: NodeId, slot: usize) -> Result<EdgeId> {
         match self.data_edges(user) {
             edges if slot < edges.len() => Ok(edges[slot]),
             edges => bail!(

@@ -1,0 +1,234 @@
+//! A function as a graph, and a part of a graph as a function.
+
+use std::sync::Arc;
+
+use super::manage::free_name;
+use crate::{
+    Result, bail,
+    graph::{
+        Attr, AttrValue, Attrs, Body, Cut, Function, FunctionId, Graph, Link, NodeId, OUTPUT_SHAPES, Output,
+        Role, Scope,
+    },
+    tensor::{DType, Shape},
+};
+
+/// The part of a body that is to become a function.
+#[derive(Clone, Debug, Default)]
+pub struct FunctionSpec {
+    /// The arguments, in order, each with its name if that is not to be its node's.
+    pub inputs: Vec<(Option<String>, Cut)>,
+    pub outputs: Vec<(Option<String>, Output)>,
+    /// Nodes that every call must run.
+    pub control_outputs: Vec<NodeId>,
+}
+
+impl Graph {
+    /// The function's body with a Placeholder for each argument, and the functions that it needs.
+    /// Also how each tensor and control input of the function is spelled in that graph.
+    ///
+    /// `shapes`, unless empty, has one entry for each argument; those given win over recorded ones.
+    pub fn function_to_graph(
+        &self,
+        id: FunctionId,
+        shapes: &[Option<Shape>],
+        bindings: &Attrs,
+    ) -> Result<(Graph, Vec<(String, String)>)> {
+        let function = self.shared_body(id)?;
+        let function = if function.is_polymorphic() {
+            Arc::new(function.instantiate(bindings)?)
+        } else {
+            function.clone()
+        };
+        let arguments = &function.function_interface()?.arguments;
+        if !shapes.is_empty() && shapes.len() != arguments.len() {
+            let what = function.describe(function.function_interface()?.header);
+            bail!(
+                Invalid,
+                "{what} has {} argument(s), but {} shape(s) were given",
+                arguments.len(),
+                shapes.len()
+            );
+        }
+        let mut graph = self.empty_like();
+        let (main, mut copy_of) = (&mut graph.main, vec![None; function.id_limit()]);
+        main.reserve(function.len() + arguments.len());
+        for (position, &argument) in arguments.iter().enumerate() {
+            copy_of[argument.index()] = Some(main.push_argument_placeholder(
+                &function,
+                argument,
+                shapes.get(position).and_then(Option::as_ref),
+            )?);
+        }
+        for id in function.entries().filter(|&id| matches!(function.role(id), Role::Op | Role::Missing)) {
+            copy_of[id.index()] = Some(main.push_copy(&function, id, function.name(id)));
+        }
+        let copy = |id: NodeId| copy_of[id.index()].expect("nodes, arguments and missing names are copied");
+        for id in function.nodes() {
+            for link in function.links(id) {
+                function.require_flat(id, link)?;
+                let edge = main.push_link(copy(id), link.with_node(copy(link.node())));
+                main.edges[edge.index()].has_explicit_port = true;
+            }
+        }
+        for &id in &function.function_interface()?.returns {
+            function.links(id).try_for_each(|link| function.require_flat(id, link))?;
+        }
+        graph.copy_needed_functions(self)?;
+        Ok((graph, function.flat_names(arguments)))
+    }
+
+    /// Makes a function of the part of `scope` that lies between the inputs and the outputs, which
+    /// stays as it is.
+    pub fn add_function_from(&mut self, name: &str, scope: Scope, spec: &FunctionSpec) -> Result<FunctionId> {
+        self.finish_edits()?;
+        let body = self.function_body_from(name, self.body(scope)?, spec)?;
+        Ok(self.push_function(Function::from_body(body)))
+    }
+
+    /// Like [`Self::add_function_from`] for a part of another graph, whose functions come along.
+    pub fn import_function_from(
+        &mut self,
+        name: &str,
+        mut other: Graph,
+        scope: Scope,
+        spec: &FunctionSpec,
+    ) -> Result<FunctionId> {
+        self.check_function_name(name)?;
+        let draft =
+            free_name(name, |name| [&*self, &other].iter().all(|graph| graph.find_function(name).is_none()));
+        let id = other.add_function_from(&draft, scope, spec)?;
+        let mut library = other.empty_like();
+        library.push_function_copy(&other, id)?;
+        library.copy_functions(&other, other.reachable_functions(&[id.into()])?)?;
+        if let Some(namesake) = library.find_function(name).filter(|_| draft != name) {
+            let spare = free_name(name, |name| {
+                [&*self, &library].iter().all(|graph| graph.find_function(name).is_none())
+            });
+            library.rename_functions(&[(namesake, spare)])?;
+        }
+        library.rename_functions(&[(library.get_function(&draft)?, name)])?;
+        self.atomically(|graph| graph.import_functions(&mut library).and_then(|_| graph.get_function(name)))
+    }
+
+    fn function_body_from(&self, name: &str, old: &Body, spec: &FunctionSpec) -> Result<Body> {
+        self.check_function_name(name)?;
+        let cuts: Vec<_> = spec.inputs.iter().map(|(_, cut)| cut.clone()).collect();
+        let results = spec.outputs.iter().map(|&(_, tensor)| Link::Data(tensor));
+        let results: Vec<_> =
+            results.chain(spec.control_outputs.iter().map(|&id| Link::Control(id))).collect();
+        // Every input becomes an argument, whether or not the outputs need it.
+        let subgraph = old.subgraph(
+            &[&results[..], &Vec::from_iter(cuts.iter().map(|cut| Link::Data(cut.tensor)))].concat(),
+            &cuts,
+        )?;
+        if subgraph.cuts.len() != cuts.len() {
+            bail!(Invalid, "a tensor is given twice among the inputs of '{name}'");
+        }
+        let is_unfed = |&&id: &&NodeId| {
+            old.role(id) == Role::Argument || matches!(old.op(id), "Placeholder" | "PlaceholderV2")
+        };
+        if let Some(&id) = subgraph.nodes.iter().find(is_unfed) {
+            bail!(Invalid, "the outputs depend on {}; name it as an input", old.describe(id));
+        }
+        let mut body = self.new_function_body(name);
+        let copies: Vec<_> = subgraph.nodes.iter().map(|&id| body.push_copy(old, id, old.name(id))).collect();
+        let mut arguments = Vec::new();
+        for (name, cut) in &spec.inputs {
+            let name = name.clone().unwrap_or_else(|| {
+                argument_name(old.name(cut.tensor.node), |name| body.find(name).is_none())
+            });
+            let shape = cut.shape.clone().or_else(|| old.shape(cut.tensor));
+            let id = body.push_argument(&name, old.cut_dtype(cut)?, shape)?;
+            if cut.shape.is_some() && cut.shape != old.shape(cut.tensor) {
+                body.mark_stale_outputs(id);
+            }
+            arguments.push(id.output(0));
+        }
+        body.link_subgraph(old, &subgraph, &copies, &arguments)?;
+        copies
+            .iter()
+            .try_for_each(|&id| body.inputs(id).try_for_each(|tensor| body.check_spellable(tensor)))?;
+
+        let copy_of: hashbrown::HashMap<_, _> = subgraph.nodes.iter().zip(&copies).collect();
+        let inside = |body: &mut Body, link: Link| match (subgraph.stand_in(link), link) {
+            (Some(position), _) => arguments[position],
+            (None, Link::Data(tensor)) => body.import_port(old, tensor, *copy_of[&tensor.node]),
+            (None, link) => copy_of[&link.node()].output(0),
+        };
+        for (name, tensor) in &spec.outputs {
+            let is_free = |name: &str| body.find_output(name).is_none();
+            let name = name.clone().unwrap_or_else(|| argument_name(old.name(tensor.node), is_free));
+            let (dtype, tensor) = (old.cut_dtype(&(*tensor).into())?, inside(&mut body, Link::Data(*tensor)));
+            body.push_return(&name, tensor, dtype)?;
+        }
+        for &id in &spec.control_outputs {
+            let node = inside(&mut body, Link::Control(id)).node;
+            body.add_control_output(node)?;
+        }
+        body.put_statefulness(body.has_stateful_nodes());
+        Ok(body)
+    }
+}
+
+/// A free name of the form that TensorFlow gives arguments: lower case, digits and underscores.
+fn argument_name(node: &str, is_free: impl Fn(&str) -> bool) -> String {
+    let name: String =
+        node.chars().map(|c| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '_' }).collect();
+    let name = if name.starts_with(|c: char| c.is_ascii_alphabetic()) { name } else { format!("a{name}") };
+    free_name(&name, is_free)
+}
+
+impl Body {
+    fn push_argument_placeholder(
+        &mut self,
+        function: &Body,
+        argument: NodeId,
+        given: Option<&Shape>,
+    ) -> Result<NodeId> {
+        let recorded =
+            function.attr(argument, OUTPUT_SHAPES).and_then(|attr: Attr| attr.shape_at(0).or(attr.shape()));
+        let mut attrs =
+            Attrs::default().with("dtype", function.declared_dtype(argument).unwrap_or(DType::INVALID))?;
+        for (key, attr) in
+            function.attrs(argument).filter(|(key, _)| key.starts_with('_') && *key != OUTPUT_SHAPES)
+        {
+            attrs.set(key, attr.value()?)?;
+        }
+        if let Some(shape) = given.or(recorded.as_ref()) {
+            attrs.set("shape", AttrValue::Shape(shape.clone()))?;
+        }
+        let id = self.push_node(function.name(argument), "Placeholder", "", attrs);
+        if given.is_some_and(|given| recorded.is_none_or(|recorded| !given.refines(&recorded))) {
+            self.mark_stale_outputs(id);
+        }
+        Ok(id)
+    }
+
+    /// Refuses an input that has no spelling in a graph.
+    pub(crate) fn require_flat(&self, user: NodeId, link: Link) -> Result<()> {
+        if link.is_dependency() && self.role(link.node()) == Role::Missing {
+            bail!(
+                Invalid,
+                "{} takes '{}', which does not exist",
+                self.describe(user),
+                self.name(link.node())
+            );
+        }
+        match link.data() {
+            Some(tensor) if tensor.index().is_none() => Err(self.unknown_outputs(tensor.node)),
+            _ => Ok(()),
+        }
+    }
+
+    fn flat_names(&self, arguments: &[NodeId]) -> Vec<(String, String)> {
+        let mut names = Vec::with_capacity(2 * (self.len() + arguments.len()));
+        for id in arguments.iter().copied().chain(self.nodes()) {
+            let (name, mut number) = (self.name(id), itoa::Buffer::new());
+            for port in 0..self.output_count(id).unwrap_or(0) as u32 {
+                names.push((self.tensor_name(id.output(port)), [name, number.format(port)].join(":")));
+            }
+            names.push((["^", name].concat(), ["^", name].concat()));
+        }
+        names
+    }
+}
