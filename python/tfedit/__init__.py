@@ -19,6 +19,7 @@ from tfedit.errors import (
 from tfedit.functions import Function, Functions, TensorRef, register_ops
 from tfedit.graph import Graph, Problem, load
 from tfedit.inlining import InlineReport, KeptCall
+from tfedit.signatures import Composite, Signature, Sparse, TensorName
 from tfedit.values import AttrRef, DType, FunctionRef, Shape
 
 __all__ = [
@@ -29,6 +30,7 @@ __all__ = [
     "BatchResult",
     "Body",
     "Change",
+    "Composite",
     "DType",
     "Diff",
     "Drawing",
@@ -51,6 +53,9 @@ __all__ = [
     "Output",
     "Problem",
     "Shape",
+    "Signature",
+    "Sparse",
+    "TensorName",
     "TensorRef",
     "__version__",
     "batch",

@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 from tfedit import _core
-from tfedit.body import Body, Ref, cut_points
+from tfedit.body import Ref, cut_points
 from tfedit.errors import EditError
 from tfedit.functions import Functions
 from tfedit.inlining import Engine, InlineReport, inline
+from tfedit.model import Model, split_tags
 from tfedit.storage import is_url
 from tfedit.values import message_name
 
@@ -34,7 +35,7 @@ class Problem(NamedTuple):
         return self.message
 
 
-class Graph(Body):
+class Graph(Model):
     """A TensorFlow graph with its function library. `Graph()` is empty; `load` opens one."""
 
     __slots__ = ("__weakref__",)
@@ -133,21 +134,28 @@ class Graph(Body):
         return f"<Graph with {len(self):,} nodes>"
 
 
-def load(source: Path | bytes | bytearray | memoryview | GraphDef, *, lazy: bool = False) -> Graph:
-    """Opens a GraphDef, binary or text, from a path, bytes or a message.
+def load(
+    source: Path | bytes | bytearray | memoryview | GraphDef,
+    tags: str | Iterable[str] | None = None,
+    lazy: bool = False,
+    checkpoint: Path | None = None,
+) -> Graph:
+    """Opens a GraphDef, a MetaGraph, a SavedModel or a checkpoint, from a path, bytes or a message.
 
-    With `lazy`, large constants stay in the file until they are read or saved. The file may then be
-    replaced, as `save` does, but not written to in place.
+    `tags` picks one of a SavedModel's MetaGraphs. `checkpoint` gives the variables their values,
+    where those are not beside the graph. With `lazy`, large constants stay in the file until they
+    are read or saved. The file may then be replaced, as `save` does, but not written to in place.
     """
     if is_url(source):
         from tfedit.remote import load_url
 
-        return load_url(str(source), lambda local: load(local, lazy=lazy))
+        return load_url(str(source), lambda local: load(local, tags, lazy, checkpoint))
+    wanted = None if tags is None else split_tags(tags)
     if isinstance(source, str | os.PathLike):
-        return Graph(_core.load_file(source, lazy))
+        return Graph(_core.load_file(source, wanted, lazy, checkpoint))
     if isinstance(source, bytes | bytearray | memoryview):
-        return Graph(_core.load_bytes(bytes(source)))
+        return Graph(_core.load_bytes(bytes(source), wanted, checkpoint))
     if message_name(source):
         # Without `deterministic`, attributes come in another order in each process.
-        return Graph(_core.load_bytes(source.SerializeToString(deterministic=True)))
+        return load(source.SerializeToString(deterministic=True), tags, checkpoint=checkpoint)
     raise TypeError(f"load takes a path, bytes or a GraphDef, not {type(source).__name__}")

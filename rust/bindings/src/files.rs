@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use pyo3::{prelude::*, types::PyBytes};
-use tfedit_core::formats::{self, Encoding, Message, text::Unknown};
+use tfedit_core::formats::{self, Encoding, LoadOptions, Message, text::Unknown};
 
 use crate::{body::Body, errors::Outcome, handle::Store, tensors::share};
 
@@ -20,14 +20,25 @@ fn text_encoding(drop_unknown: bool) -> Encoding {
 }
 
 #[pyfunction]
-fn load_file(py: Python<'_>, path: PathBuf, lazy: bool) -> Outcome<Store> {
-    Ok(py.detach(|| formats::load(&path, lazy))?.into())
+fn load_file(
+    py: Python<'_>,
+    path: PathBuf,
+    tags: Option<Vec<String>>,
+    lazy: bool,
+    checkpoint: Option<PathBuf>,
+) -> Outcome<Store> {
+    Ok(py.detach(|| formats::load(&path, &LoadOptions { tags, lazy, checkpoint }))?.into())
 }
 
 #[pyfunction]
-fn load_bytes(py: Python<'_>, data: &Bound<'_, PyBytes>) -> Outcome<Store> {
+fn load_bytes(
+    py: Python<'_>,
+    data: &Bound<'_, PyBytes>,
+    tags: Option<Vec<String>>,
+    checkpoint: Option<PathBuf>,
+) -> Outcome<Store> {
     let bytes = share(data)?;
-    Ok(py.detach(|| formats::load_bytes(bytes))?.into())
+    Ok(py.detach(|| formats::load_bytes(bytes, &LoadOptions { tags, lazy: false, checkpoint }))?.into())
 }
 
 #[pyfunction]

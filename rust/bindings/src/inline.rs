@@ -93,6 +93,8 @@ impl GrapplerTrip {
 
     fn finish(&self, py: Python<'_>, result: &Bound<'_, PyBytes>) -> Outcome<ReportFields> {
         let result = share(result)?;
-        self.handle.detached(py, |graph| Ok(fields(self.trip.finish(graph, formats::load_bytes(result)?)?)))
+        self.handle.detached(py, |graph| {
+            Ok(fields(self.trip.finish(graph, formats::load_bytes(result, &Default::default())?)?))
+        })
     }
 }

@@ -10,6 +10,7 @@ mod graph;
 mod handle;
 mod inline;
 mod inspect;
+mod model;
 mod node;
 mod storage;
 mod tensors;
@@ -30,6 +31,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<attrs::Attrs>()?;
 
     files::register(module)?;
+    model::register(module)?;
 
     inspect::register(module)?;
     storage::register(module)?;

@@ -6,11 +6,8 @@ use std::{
     sync::Arc,
 };
 
-use bytes::Bytes;
-
 use super::{
     Message,
-    read::{read_bytes, read_file},
     text::{self, Unknown},
 };
 use crate::{
@@ -25,21 +22,7 @@ pub enum Encoding {
     Text(Unknown),
 }
 
-/// With `lazy`, large tensors stay in the file until they are read or saved.
-pub fn load(path: &Path, lazy: bool) -> Result<Graph> {
-    let (source, message) = read_file(path, lazy)?;
-    decode(&source, message).map_err(|error| error.within(path.display()))
-}
-
-pub fn load_bytes(bytes: Bytes) -> Result<Graph> {
-    let (source, message) = read_bytes(bytes)?;
-    decode(&source, message)
-}
-
-fn decode(source: &Arc<Source>, message: Message) -> Result<Graph> {
-    if message != Message::GraphDef {
-        bail!(Format, "this is a {}, not a GraphDef", message.type_name());
-    }
+pub(super) fn decode(source: &Arc<Source>) -> Result<Graph> {
     let bytes = source.bytes();
     let graph =
         Graph::decode(source, source.span(bytes)).map_err(|error| error.within("not a valid GraphDef"))?;

@@ -3,8 +3,11 @@
 pub mod bundle;
 mod detect;
 mod graph_def;
+mod layout;
+mod load;
 mod read;
 pub mod text;
 
 pub use detect::Message;
-pub use graph_def::{Encoding, encode, load, load_bytes, save, write};
+pub use graph_def::{Encoding, encode, save, write};
+pub use load::{LoadOptions, attach_checkpoint, load, load_bytes};

@@ -8,7 +8,7 @@ use std::{
 use bytes::Bytes;
 use hashbrown::HashMap;
 
-use super::{Body, codec::Envelope, journal::Mark};
+use super::{Body, codec::Envelope, journal::Mark, model::Model};
 use crate::{
     Error, Result, error,
     io::{Source, Span},
@@ -100,6 +100,7 @@ pub struct Graph {
     functions: Vec<Option<Function>>,
     by_name: HashMap<Box<str>, FunctionId>,
     pub(super) envelope: Arc<Envelope>,
+    pub(super) model: Arc<Model>,
     /// Where the graph was read from, until a function is added or removed or the envelope changes.
     pub(super) stored: Option<Span>,
     /// The functions that may have put work off.
@@ -128,6 +129,7 @@ struct Savepoint {
     id: u64,
     undo_len: usize,
     envelope: Arc<Envelope>,
+    model: Arc<Model>,
     stored: Option<Span>,
 }
 
@@ -150,6 +152,7 @@ impl Clone for Graph {
                 .collect(),
             by_name: self.by_name.clone(),
             envelope: self.envelope.clone(),
+            model: self.model.clone(),
             touched: self.touched.clone(),
             undo: Vec::new(),
             savepoints: Vec::new(),
@@ -168,6 +171,7 @@ impl Graph {
             functions: Vec::new(),
             by_name: HashMap::new(),
             envelope: Arc::new(envelope),
+            model: Arc::default(),
             stored: None,
             touched: BTreeSet::new(),
             seen_registrations: ops::registration_count(),
@@ -380,6 +384,7 @@ impl Graph {
             id: self.savepoint_count,
             undo_len: self.undo.len(),
             envelope,
+            model: self.model.clone(),
             stored,
         });
     }
@@ -427,6 +432,6 @@ impl Graph {
         // Only now do the bodies have their old names again; names that were swapped need two rounds.
         listings.iter().for_each(|(id, name)| self.relist(*id, Some(name)));
         listings.iter().for_each(|(id, _)| self.relist(*id, None));
-        (self.envelope, self.stored) = (savepoint.envelope, savepoint.stored);
+        (self.envelope, self.model, self.stored) = (savepoint.envelope, savepoint.model, savepoint.stored);
     }
 }

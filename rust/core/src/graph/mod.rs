@@ -15,6 +15,7 @@ mod functions;
 mod ids;
 mod journal;
 mod library;
+mod model;
 mod names;
 mod order;
 mod ports;
@@ -34,6 +35,10 @@ pub use edit::{Control, Cut, Matching, NewNode, Operand, Wanted};
 pub use functions::{Feed, FunctionSpec};
 pub use ids::{EdgeId, Flow, Link, NodeId, Output, Role};
 pub use library::{Function, FunctionId, Graph, Scope};
+pub use model::{
+    Asset, Capture, CaptureKind, Checkpoint, Folder, Patch, SignatureDef, SignatureFunction, SignatureTensor,
+    SignatureValue, Slot, Stored, ValueKind, tags_of,
+};
 pub use names::is_legal_name;
 pub use ports::split_port;
 pub use query::{NodeSet, Query, strip_scope};

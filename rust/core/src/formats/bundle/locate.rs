@@ -39,6 +39,20 @@ pub fn locate(path: &Path) -> Result<Option<PathBuf>> {
             return Ok(Some(prefix));
         }
     }
+    locate_prefix(path)
+}
+
+/// Whether the file has the name of an index, a data shard or a state file.
+pub fn is_named_like_part(file: &Path) -> bool {
+    file_name(file) == STATE_FILE
+        || prefix_of(file, |extension| extension == "index" || is_shard(extension)).is_some()
+}
+
+/// Like [`locate`], for a path that can only be a prefix.
+pub fn locate_prefix(path: &Path) -> Result<Option<PathBuf>> {
+    if index_path(path).is_file() {
+        return Ok(Some(path.to_owned()));
+    }
     refuse_v1(path)?;
     // Shards without their index: opening the prefix then says what is missing.
     let has_shard = || siblings(path).any(|file| prefix_of(&file, is_shard).is_some_and(|p| p == path));
@@ -150,7 +164,7 @@ fn list(prefixes: &[PathBuf]) -> String {
     prefixes.iter().map(|prefix| format!("'{}'", file_name(prefix))).collect::<Vec<_>>().join(", ")
 }
 
-fn with_suffix(prefix: &Path, suffix: &str) -> PathBuf {
+pub fn with_suffix(prefix: &Path, suffix: &str) -> PathBuf {
     let mut path = prefix.as_os_str().to_owned();
     path.push(suffix);
     path.into()

@@ -16,6 +16,7 @@ mod variable;
 mod writer;
 
 pub use locate::locate;
+pub(super) use locate::{is_named_like_part, locate_prefix, with_suffix};
 pub use reader::{Bundle, Entry};
 pub use writer::BundleWriter;
 

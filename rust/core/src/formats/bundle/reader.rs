@@ -1,6 +1,7 @@
 //! An open checkpoint: its index in memory, its values on disk.
 
 use std::{
+    borrow::Cow,
     collections::BTreeMap,
     io::{self, Write},
     path::{Path, PathBuf},
@@ -22,6 +23,7 @@ use super::{
 };
 use crate::{
     Error, ErrorKind, Result, bail,
+    graph::{Checkpoint, Patch, Slot},
     io::{OpenFile, Payload},
     proto::{BundleEntryProto, BundleHeaderProto, bundle_header_proto::Endianness},
     tensor::{DType, Shape, Tensor},
@@ -83,11 +85,15 @@ impl Bundle {
 
     /// The part that a `RestoreV2` `shape_and_slices` string names, however the tensor is stored.
     pub fn slice(&self, key: &str, spec: &str) -> Result<Tensor> {
-        let Some(variable) = self.variables.get(key) else {
-            let known = self.variables.keys().map(String::as_str);
-            return Err(Error::not_found("tensor", key, known).within(self.prefix.display()));
-        };
+        let variable = self.variable(key)?;
         variable.read(&variable.region(spec)?.bounds)
+    }
+
+    fn variable(&self, key: &str) -> Result<&Variable> {
+        let known = self.variables.keys().map(String::as_str);
+        self.variables
+            .get(key)
+            .ok_or_else(|| Error::not_found("tensor", key, known).within(self.prefix.display()))
     }
 
     /// Copies the files as they are, checksums included, to a prefix that is not in use.
@@ -162,6 +168,25 @@ impl Bundle {
             checksum: entry.crc32c,
             verified: false.into(),
         })
+    }
+}
+
+impl Checkpoint for Bundle {
+    fn keys(&self) -> Vec<&str> {
+        self.variables.keys().map(String::as_str).collect()
+    }
+
+    fn describe(&self, key: &str) -> Option<(DType, Shape)> {
+        self.variables.get(key).map(|variable| (variable.dtype, variable.dims.clone().into()))
+    }
+
+    fn read(&self, slot: &Slot, patches: &[Patch]) -> Result<Tensor> {
+        let mut variable = Cow::Borrowed(self.variable(&slot.key)?);
+        for (slice, value) in patches {
+            let region = variable.region(slice)?;
+            variable.to_mut().replace(region, value.clone())?;
+        }
+        variable.read(&variable.region(&slot.slice)?.bounds)
     }
 }
 

@@ -168,7 +168,10 @@ impl Graph {
             );
         }
         let (old, mut graph) = (&self.main, self.empty_like());
-        let (subgraph, new) = (old.subgraph(outputs, cuts)?, &mut graph.main);
+        let initializers = self.initializers_for(outputs, cuts)?;
+        let outputs: Vec<_> =
+            outputs.iter().copied().chain(initializers.iter().map(|&id| Link::Control(id))).collect();
+        let (subgraph, new) = (old.subgraph(&outputs, cuts)?, &mut graph.main);
         new.reserve(subgraph.nodes.len() + subgraph.cuts.len());
 
         let mut placeholders = Vec::new();
@@ -183,6 +186,8 @@ impl Graph {
         let copies: Vec<_> = subgraph.nodes.iter().map(|&id| new.push_copy(old, id, old.name(id))).collect();
         new.link_subgraph(old, &subgraph, &copies, &placeholders)?;
         graph.copy_needed_functions(self)?;
+        let stand_ins = subgraph.cuts.iter().map(|cut| cut.tensor).zip(placeholders);
+        graph.inherit_model(self, subgraph.nodes.iter().copied().zip(copies), stand_ins, &initializers)?;
         Ok(graph)
     }
 }

@@ -6,6 +6,8 @@ use crate::{
     graph::{Body, Flow, Link, NodeId, NodeSet, Role},
 };
 
+const RELEASE_HINT: &str = "; edit a signature that names it, and call release for any other record";
+
 impl Body {
     /// Removes nodes that nothing else takes as an input; with `drop_control`, waiting for them does
     /// not count. Colocation with them is dropped.
@@ -23,6 +25,7 @@ impl Body {
                 let way_out = match (self.link(edge), self.role(self.user(edge))) {
                     (Link::Control(_), Role::Op) => "waits for it; use bypass, or pass drop_control=True",
                     (_, Role::Op) => "uses it; call replace_uses or bypass first, or remove both",
+                    (_, Role::Pin) => &format!("names it{RELEASE_HINT}"),
                     _ => "names it; point that elsewhere or remove it first",
                 };
                 bail!(Invalid, "cannot remove {node}: {user} {way_out}");
@@ -49,7 +52,8 @@ impl Body {
             let is_plain = self.role(user) == Role::Op && self.flow(user) != Some(Flow::Merge);
             let is_data = self.link(edge).data().is_some();
             if self.role(user) != Role::Op && !(is_data && self.role(user) == Role::Return) {
-                bail!(Invalid, "{} names it", self.describe(user));
+                let way_out = if self.role(user) == Role::Pin { RELEASE_HINT } else { "" };
+                bail!(Invalid, "{} names it{way_out}", self.describe(user));
             }
             // Neither an output nor one input of a Merge can be made to wait.
             if is_data && !is_plain && !controls.is_empty() {
