@@ -1,11 +1,10 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+import tfedit
 from judge import build, imported, run, tf1
 from tensorflow.python.framework import function as legacy
 from tensorflow.python.framework.function_def_to_graph import function_def_to_graph_def
-
-import tfedit
 
 X = {"x:0": np.float32([1, 2, 3, 4])}
 

@@ -4,10 +4,9 @@ from contextlib import nullcontext
 import numpy as np
 import pytest
 import tensorflow as tf
+import tfedit
 from judge import build, run, session, tf1, v1_control_flow
 from tensorflow.python.framework import function as legacy
-
-import tfedit
 
 CALLS = ["PartitionedCall", "StatefulPartitionedCall"]
 ENGINES = [{}, {"engine": "grappler"}, {"engine": "grappler", "lower_control_flow": True}]

@@ -1,5 +1,6 @@
 """Edit TensorFlow graphs without TensorFlow."""
 
+from tfedit import patterns, transforms
 from tfedit._core import MAX_INLINED_NODES, Node, Output, __version__
 from tfedit.batches import BatchReport, BatchResult, batch
 from tfedit.body import Attrs, Body
@@ -61,5 +62,7 @@ __all__ = [
     "batch",
     "diff",
     "load",
+    "patterns",
     "register_ops",
+    "transforms",
 ]

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
-from tfedit import _core, drawing
+from tfedit import _core, drawing, merging
+from tfedit.patterns import matching, rewriting
 
 Ref: TypeAlias = _core.Node | _core.Output | str
 
@@ -24,6 +25,14 @@ class Body(_core.Body):
     __slots__ = ()
 
     draw = drawing.draw
+
+    match = matching.match
+    why_not = matching.why_not
+    rewrite = rewriting.rewrite
+    copy_nodes = merging.copy_nodes
+
+    def _function_bodies(self) -> Iterable["Body"]:
+        return ()
 
     def __bool__(self) -> bool:
         return True

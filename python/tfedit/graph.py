@@ -6,13 +6,14 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
-from tfedit import _core
-from tfedit.body import Ref, cut_points
+from tfedit import _core, merging
+from tfedit.body import Body, Ref, cut_points
 from tfedit.errors import EditError
 from tfedit.functions import Functions
 from tfedit.inlining import Engine, InlineReport, inline
 from tfedit.model import Model, split_tags
 from tfedit.storage import is_url
+from tfedit.transforms import pipeline, steps
 from tfedit.values import message_name
 
 if TYPE_CHECKING:
@@ -120,6 +121,13 @@ class Graph(Model):
     def summary(self, *, constants: int = 5) -> dict[str, Any]:
         """What `tfedit info` shows: likely inputs and outputs, counts, and the largest constants."""
         return _core.summary(self, constants)
+
+    transform = pipeline.transform
+    optimize_for_inference = steps.run_inference_steps
+    merge = merging.merge
+
+    def _function_bodies(self) -> Iterable[Body]:
+        return self.functions.values()
 
     def __copy__(self) -> Graph:
         return self.copy()

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 import tfedit
-from tfedit.cli import batch, check, edit, info, inline, inspect
+from tfedit.cli import batch, check, edit, info, inline, inspect, transform
 from tfedit.cli.common import printable
 
 
@@ -28,6 +28,8 @@ main.add_command(check.check)
 main.add_command(edit.convert)
 main.add_command(edit.rename)
 main.add_command(edit.extract)
+
+main.add_command(transform.transform)
 
 main.add_command(inspect.diff)
 main.add_command(inspect.draw)

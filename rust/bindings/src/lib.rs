@@ -12,8 +12,10 @@ mod inline;
 mod inspect;
 mod model;
 mod node;
+mod patterns;
 mod storage;
 mod tensors;
+mod transforms;
 
 use pyo3::prelude::*;
 
@@ -32,6 +34,9 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
 
     files::register(module)?;
     model::register(module)?;
+
+    patterns::register(module)?;
+    transforms::register(module)?;
 
     inspect::register(module)?;
     storage::register(module)?;

@@ -172,6 +172,11 @@ impl<'a> Attr<'a> {
         }
     }
 
+    /// The encoded value, unless it is a tensor.
+    pub fn plain_bytes(self) -> Option<&'a [u8]> {
+        (!self.is_tensor()).then_some(self.encoded)
+    }
+
     /// Whether the values are known to be the same without decoding them.
     #[inline]
     pub fn same_encoding(self, other: Attr<'_>) -> bool {

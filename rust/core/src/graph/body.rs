@@ -155,6 +155,11 @@ impl Body {
         self.nodes.len()
     }
 
+    /// The entries that were made since [`Self::id_limit`] was `limit`.
+    pub fn ids_from(&self, limit: usize) -> impl Iterator<Item = NodeId> {
+        (limit as u32..self.nodes.len() as u32).map(NodeId)
+    }
+
     /// Every entry of the arena, whatever its role, in the order in which they are written.
     pub fn entries(&self) -> impl DoubleEndedIterator<Item = NodeId> + Clone {
         self.order.iter().copied().chain((self.order.len() as u32..self.nodes.len() as u32).map(NodeId))
@@ -268,6 +273,12 @@ impl Body {
         (self.role(id) == Role::Op).then(|| op.builtin().cloned().or_else(|| self.catalog.get(&op.text)))?
     }
 
+    /// The signature of the node's op, if that is one of TensorFlow's own.
+    #[inline]
+    pub fn builtin(&self, id: NodeId) -> Option<&'static Signature> {
+        self.symbols.get(self.head(id).op).builtin().filter(|_| self.role(id) == Role::Op).map(|op| &**op)
+    }
+
     pub fn op_signature(&self, op: &str) -> Option<Arc<Signature>> {
         crate::ops::builtin(op).cloned().or_else(|| self.catalog.get(op))
     }
@@ -304,6 +315,14 @@ impl Body {
         }
         let value = self.attr(id, key).map(Attr::value).transpose();
         value.map_err(|error| error.within(format_args!("attribute '{key}' of {}", self.describe(id))))
+    }
+
+    /// Like [`Self::attr_value`], with the op's default where the attribute was stripped.
+    pub fn attr_value_or_default(&self, id: NodeId, key: &str) -> Result<Option<AttrValue>> {
+        match self.attr_value(id, key)? {
+            None if key != CLASS => self.attr_or_default(id, key).map(Attr::value).transpose(),
+            value => Ok(value),
+        }
     }
 
     pub fn has_attr(&self, id: NodeId, key: &str) -> bool {

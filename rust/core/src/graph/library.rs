@@ -429,6 +429,7 @@ impl Graph {
                 Undo::Listing(id, name) => listings.push((id, name)),
             }
         }
+        self.main.has_legacy_shapes = savepoint.envelope.has_legacy_shapes();
         // Only now do the bodies have their old names again; names that were swapped need two rounds.
         listings.iter().for_each(|(id, name)| self.relist(*id, Some(name)));
         listings.iter().for_each(|(id, _)| self.relist(*id, None));

@@ -246,11 +246,11 @@ impl Body {
     }
 
     /// Removes the edges into `user` whose links `unwanted` accepts, in one pass.
-    pub(crate) fn unlink_where(&mut self, user: NodeId, unwanted: impl Fn(Link) -> bool) {
+    pub(crate) fn unlink_where(&mut self, user: NodeId, mut unwanted: impl FnMut(Link) -> bool) {
         self.unlink_edges(user, |body, edge| unwanted(body.link(edge)));
     }
 
-    fn unlink_edges(&mut self, user: NodeId, unwanted: impl Fn(&Self, EdgeId) -> bool) {
+    fn unlink_edges(&mut self, user: NodeId, mut unwanted: impl FnMut(&Self, EdgeId) -> bool) {
         let doomed: SmallVec<[EdgeId; 8]> =
             self.edges(user).iter().copied().filter(|&e| unwanted(self, e)).collect();
         if doomed.is_empty() {

@@ -202,6 +202,16 @@ impl Tensor {
         }
     }
 
+    /// The same value spelled as one element that repeats, if all its elements are equal.
+    pub fn as_repeated(&self) -> Result<Option<Self>> {
+        let (list, data) = (List::of(self.dtype)?, self.stored_elements()?.load()?);
+        let first = data.get(..list.item_size).filter(|first| same_when_repeated(first, &data, first.len()));
+        let Some(first) = first else { return Ok(None) };
+        let mut message = self.envelope();
+        wire::put_bytes(message.tail(), list.number, &list.pack(first));
+        Self::decode(&message.to_vec()?.into()).map(Some)
+    }
+
     /// Whether dtype, shape and every bit agree, whatever the encodings. Expands nothing.
     pub fn same_value(&self, other: &Self) -> Result<bool> {
         if self.dtype != other.dtype || self.dims != other.dims {

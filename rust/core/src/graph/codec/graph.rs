@@ -2,11 +2,14 @@
 
 use std::sync::Arc;
 
+use prost::Message;
+
 use super::function::{NAME, SIGNATURE};
 use crate::{
     Result,
     graph::{Function, Graph},
     io::{Rope, Source, Span, wire},
+    proto::VersionDef,
 };
 
 // Field numbers of `GraphDef`.
@@ -81,6 +84,27 @@ impl Graph {
         graph.main.is_edited = false;
         graph.stored = Some(span);
         Ok(graph)
+    }
+
+    /// Takes on the older of the two versions, as TensorFlow does when it imports one graph into
+    /// another: ops that have since been withdrawn stay legal that way.
+    pub(crate) fn lower_versions_to(&mut self, other: &Graph) -> Result<()> {
+        let versions =
+            |graph: &Graph| VersionDef::decode(wire::singular(&graph.envelope.graph_fields, VERSIONS));
+        let (own, theirs) = (versions(self)?, versions(other)?);
+        let mut joint = own.clone();
+        joint.producer = own.producer.min(theirs.producer);
+        joint.min_consumer = own.min_consumer.max(theirs.min_consumer);
+        joint
+            .bad_consumers
+            .extend(theirs.bad_consumers.iter().filter(|bad| !own.bad_consumers.contains(bad)));
+        if joint != own {
+            let envelope = self.envelope_mut();
+            envelope.graph_fields = wire::without(&envelope.graph_fields, &[VERSIONS]);
+            wire::put_bytes(&mut envelope.graph_fields, VERSIONS, &joint.encode_to_vec());
+            self.main.has_legacy_shapes = self.envelope.has_legacy_shapes();
+        }
+        Ok(())
     }
 
     /// Plans the `GraphDef`, whatever its size. Call [`Self::finish_edits`] first.

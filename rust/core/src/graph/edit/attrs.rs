@@ -227,7 +227,8 @@ impl Body {
         })
     }
 
-    pub(in crate::graph) fn verify_retyped(&self) -> Result<()> {
+    /// Refuses the dtypes that the open transaction has left at odds so far.
+    pub fn verify_retyped(&self) -> Result<()> {
         for task in &self.pending.0 {
             if let &Task::Retyped(id) = task
                 && let Some(problem) = self.misfits(id).first()

@@ -140,14 +140,25 @@ impl Body {
         Ok(())
     }
 
+    pub(crate) fn check_cuts(&mut self, cuts: &[Cut]) -> Result<()> {
+        if let Some(cut) = cuts.iter().find(|cut| self.is_in_loop(Link::Data(cut.tensor))) {
+            let name = self.tensor_name(cut.tensor);
+            bail!(Invalid, "cannot cut at '{name}', which is inside a v1 loop; cut before its Enter");
+        }
+        Ok(())
+    }
+
+    pub(crate) fn placeholder_attrs(&self, cut: &Cut) -> Result<Attrs> {
+        let shape = cut.shape.clone().or_else(|| self.shape(cut.tensor)).unwrap_or(Shape::UNKNOWN);
+        Attrs::default().with("dtype", self.cut_dtype(cut)?)?.with("shape", shape)
+    }
+
     fn push_placeholder(&mut self, other: &Body, cut: &Cut, name: &str) -> Result<NodeId> {
         let old = cut.tensor.node;
         if other.op(old) == "Placeholder" && cut.dtype.is_none() && cut.shape.is_none() {
             return Ok(self.push_copy(other, old, name));
         }
-        let shape = cut.shape.clone().or_else(|| other.shape(cut.tensor)).unwrap_or(Shape::UNKNOWN);
-        let attrs = Attrs::default().with("dtype", other.cut_dtype(cut)?)?.with("shape", shape)?;
-        let id = self.push_node(name, "Placeholder", other.device(old), attrs);
+        let id = self.push_node(name, "Placeholder", other.device(old), other.placeholder_attrs(cut)?);
         if cut.shape.is_some() && cut.shape != other.shape(cut.tensor) {
             self.mark_stale_outputs(id);
         }
@@ -160,13 +171,7 @@ impl Graph {
     /// name of the node that it replaces, or `node_1` for its port 1 or when the node stays.
     pub fn extract(&mut self, outputs: &[Link], cuts: &[Cut]) -> Result<Graph> {
         self.finish_edits()?;
-        if let Some(cut) = cuts.iter().find(|cut| self.main.is_in_loop(Link::Data(cut.tensor))) {
-            bail!(
-                Invalid,
-                "cannot cut at '{}', which is inside a v1 loop; cut before its Enter",
-                self.main.tensor_name(cut.tensor)
-            );
-        }
+        self.main.check_cuts(cuts)?;
         let (old, mut graph) = (&self.main, self.empty_like());
         let initializers = self.initializers_for(outputs, cuts)?;
         let outputs: Vec<_> =

@@ -180,6 +180,14 @@ impl Body {
         self.place_of_node(id).region.depth > 0
     }
 
+    /// Whether waiting for `source` may be what keeps `user` in a v1 loop or branch.
+    pub(crate) fn gates(&mut self, source: NodeId, user: NodeId) -> bool {
+        let region = self.place_of(Link::Control(source)).region;
+        let inputs: Vec<_> = self.dependencies(user).filter(|link| link.data().is_some()).collect();
+        let is_inside = inputs.into_iter().any(|input| self.place_of(input).region == region);
+        region.depth > 0 && (!is_inside || self.flow(source).is_some() || self.flow(user).is_some())
+    }
+
     /// `link`, or a copy of the constant behind it, made fit to be an input of `user` at `target`.
     pub(in crate::graph) fn bring(
         &mut self,

@@ -166,11 +166,16 @@ impl Graph {
         names
     }
 
+    /// The pins through which a collection names its nodes.
+    pub(crate) fn collection_entries(&self, key: &str) -> impl Iterator<Item = NodeId> {
+        self.records(field::COLLECTION).filter(move |r| r.key() == key).flat_map(|r| r.entries())
+    }
+
     /// The nodes that a collection names, in order, each once.
     pub fn collection_nodes(&self, key: &str) -> Vec<NodeId> {
         let mut seen = crate::graph::NodeSet::default();
-        let entries = self.records(field::COLLECTION).filter(|r| r.key() == key).flat_map(|r| r.entries());
-        let nodes = entries.flat_map(|entry| self.main.links(entry)).map(|link| link.node());
+        let nodes =
+            self.collection_entries(key).flat_map(|entry| self.main.links(entry)).map(|link| link.node());
         nodes.filter(|&id| seen.insert(id)).collect()
     }
 

@@ -110,7 +110,9 @@ pub fn binary(op: &str, a: &Tensor, b: &Tensor) -> Option<Tensor> {
     // A refused element ends the values early, so that they do not fill the shape.
     match (Numbers::of(a)?, Numbers::of(b)?) {
         (Numbers::Floats(a), Numbers::Floats(b)) => {
-            let kernel = on_floats?;
+            let is_picking = matches!(op, "Maximum" | "Minimum");
+            let kernel =
+                on_floats.filter(|_| !is_picking || !a.iter().chain(&b).any(|&x| is_denormal(dtype, x)))?;
             let values = pairs.map_while(|(i, j)| kernel(flush(dtype, a[i]), flush(dtype, b[j])));
             from_floats(dtype, &dims, values.map(|value| flush(dtype, value)))
         }

@@ -9,6 +9,12 @@ use crate::{
 /// A constant that is stored as one repeated value is only spelled out up to this many bytes.
 const LARGEST_EXPANSION: u64 = 1 << 20;
 
+/// Whether the value can be read in full without taking far more memory than it is stored in.
+pub fn is_spelled_out(value: &Tensor) -> bool {
+    let limit = LARGEST_EXPANSION.max(8 * value.stored_size() as u64);
+    value.dims().iter().all(|&size| size >= 0) && value.byte_size().max(value.element_count()) <= limit
+}
+
 /// The node's outputs as TensorFlow's CPU kernel computes them from its data `inputs`.
 ///
 /// `None` if the op is not among those known here, if the kernel would fail or its result depend on
@@ -16,15 +22,10 @@ const LARGEST_EXPANSION: u64 = 1 << 20;
 pub fn evaluate(body: &Body, id: NodeId, inputs: &[Tensor]) -> Option<Vec<Tensor>> {
     let attr = |key: &str| body.attr_or_default(id, key);
     let int = |key: &str| attr(key).and_then(Attr::int);
-    let is_tame = |input: &Tensor| {
-        input.dims().iter().all(|&size| size >= 0)
-            && input.byte_size().max(input.element_count())
-                <= LARGEST_EXPANSION.max(8 * input.stored_size() as u64)
-    };
     let result = match (body.op(id), inputs) {
         ("Identity" | "StopGradient" | "Snapshot", [x]) => x.clone(),
         ("Shape" | "Size" | "Rank", [x]) => measure(body, id, x.dims())?,
-        _ if !inputs.iter().all(is_tame) => return None,
+        _ if !inputs.iter().all(is_spelled_out) => return None,
         ("Cast", [x]) => elementwise::cast(x, attr("DstT")?.dtype()?, attr("Truncate")?.bool()?)?,
         (op @ ("Select" | "SelectV2"), [condition, yes, no]) => elementwise::select(op, condition, yes, no)?,
         ("Reshape", [x, shape]) => shapes::reshape(x, shape)?,
