@@ -75,8 +75,8 @@ def random_program(seed):
     tf1.variables_initializer(variables, name="init")
 
 
-def behaviour(graph):
-    with session(graph) as running:
+def behaviour(graph, **config):
+    with session(graph, **config) as running:
         running.run("init")
         return [(running.run("y:0", {"x:0": x}), running.run("state:0")) for x in (0.5, -0.25)]
 
@@ -84,7 +84,12 @@ def behaviour(graph):
 @pytest.mark.parametrize("seed", range(12))
 def test_generated_programs_keep_outputs_and_effects(seed):
     original = build(lambda: random_program(seed))
-    expected, sizes = behaviour(original), []
+    # Left on, TensorFlow's own inlining would be judged too, and it lets reads overtake writes.
+    calls_as_calls = {
+        "rewrite_options": {"disable_meta_optimizer": True},
+        "optimizer_options": {"opt_level": "L0"},
+    }
+    expected, sizes = behaviour(original, graph_options=calls_as_calls), []
     for options in ENGINES:
         graph = original.copy()
         assert graph.inline(**options).kept == []

@@ -19,10 +19,6 @@ def optimize_functions(graph_def: bytes, fetches: list[str], aggressive: bool) -
     rewrite.experimental_disable_compressed_tensor_optimization = True
     rewrite.function_optimization = rewrite.AGGRESSIVE if aggressive else rewrite.ON
     try:
-        return bytes(
-            tf_optimizer.OptimizeGraph(meta_graph=meta_graph, config_proto=config).SerializeToString(
-                deterministic=True
-            )
-        )
+        return bytes(tf_optimizer.OptimizeGraph(config, meta_graph).SerializeToString(deterministic=True))
     except Exception as error:
         raise EditError(f"Grappler failed, so nothing was changed; try the native engine: {error}") from error

@@ -4,7 +4,7 @@ use hashbrown::{HashMap, HashSet};
 
 use crate::{
     Result,
-    graph::{Body, FunctionId, Graph, NodeId, Scope},
+    graph::{Body, FunctionId, Graph, Link, NodeId, NodeSet, Scope},
     tensor::DType,
 };
 
@@ -102,6 +102,12 @@ impl CallGraph {
 
     pub fn has_effect(&self, graph: &Graph, body: &Body, id: NodeId) -> bool {
         has_own_effect(body, id) || self.calls_effect(graph, body, id)
+    }
+
+    /// The nodes that have an effect or depend on one.
+    pub fn after_effects(&self, graph: &Graph, body: &Body) -> NodeSet {
+        let effects: Vec<_> = body.nodes().filter(|&id| self.has_effect(graph, body, id)).collect();
+        body.descendants(&effects, Link::is_dependency).into_iter().chain(effects).collect()
     }
 }
 

@@ -62,6 +62,7 @@ impl Trip {
             .chain(options.fetched.iter().copied())
             .map(|id| main.name(id).to_owned())
             .collect();
+        order_calls_after_effects(&mut graph, &calls)?;
         let mut held = Vec::new();
         for &scope in &scopes {
             let has_effects =
@@ -149,6 +150,20 @@ fn set_lowering(body: &mut Body, lowers: bool) -> Result<()> {
             body.put_attr(id, LOWER, true)?;
         } else if body.has_flag(id, LOWER) {
             body.put_attrs(id, body.copy_attrs(id).with(LOWER, false)?.with(WAS_TO_LOWER, true)?);
+        }
+    }
+    Ok(())
+}
+
+/// Grappler lets a function's reads start before its inputs are there, unless a control edge forbids it.
+fn order_calls_after_effects(graph: &mut Graph, calls: &CallGraph) -> Result<()> {
+    let (after_effects, body) = (calls.after_effects(graph, graph.main()), graph.main_mut());
+    for id in
+        body.nodes().filter(|&id| body.call_kind(id).first_argument_slot().is_some()).collect::<Vec<_>>()
+    {
+        for input in body.inputs(id).filter(|input| after_effects.contains(input.node)).collect::<Vec<_>>() {
+            let anchor = body.control_anchor(input, id)?;
+            body.ensure_control(id, anchor);
         }
     }
     Ok(())

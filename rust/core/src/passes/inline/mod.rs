@@ -18,7 +18,7 @@ use self::{
 use super::effects::CallGraph;
 use crate::{
     Result, bail,
-    graph::{Attrs, Body, CallKind, FunctionId, Graph, Link, NodeId, NodeSet, Role, Scope},
+    graph::{Attrs, Body, CallKind, FunctionId, Graph, NodeId, NodeSet, Role, Scope},
 };
 
 /// How many nodes inlining may add by default. A few nested functions can stand for trillions.
@@ -182,11 +182,12 @@ impl<'a> Inliner<'a> {
 
     fn first_calls(&self, graph: &mut Graph, scope: Scope, ids: Vec<NodeId>) -> Result<VecDeque<Call>> {
         // Tracing orders a function's effects by control edges; in a graph, data edges may do it too.
-        let (body, is_main) = (graph.body(scope)?, scope == Scope::Main);
-        let effects = body.nodes().take_while(|_| is_main && !ids.is_empty());
-        let effects: Vec<_> = effects.filter(|&id| self.calls.has_effect(graph, body, id)).collect();
-        let after_effects: NodeSet =
-            body.descendants(&effects, Link::is_dependency).into_iter().chain(effects).collect();
+        let is_main = scope == Scope::Main;
+        let after_effects = if is_main && !ids.is_empty() {
+            self.calls.after_effects(graph, graph.main())
+        } else {
+            NodeSet::default()
+        };
         let fetched: NodeSet =
             self.options.fetched.iter().copied().filter(|_| scope == self.options.scope).collect();
         let body = graph.body_mut(scope)?;
