@@ -43,7 +43,7 @@ pub fn has_own_effect(body: &Body, id: NodeId) -> bool {
     let is_call = body.call_kind(id).first_argument_slot().is_some();
     takes_state && !is_call
         || signature.is_stateful && !is_call && signature.outputs.is_empty()
-        || matches!(body.op(id), "Print" | "PyFunc" | "EagerPyFunc")
+        || matches!(body.op(id), "CheckNumerics" | "CheckNumericsV2" | "Print" | "PyFunc" | "EagerPyFunc")
 }
 
 /// The functions that some bodies call, directly or not.

@@ -14,6 +14,8 @@ use crate::{
 /// Marks a constant whose value was held back, with its position among those.
 const HELD: &str = "_tfedit_held";
 const SMALLEST_HELD: usize = 1024;
+/// Waits for every call, as Grappler leaves a stateful one alone if nothing does.
+const SINK: &str = "tfedit/all_calls";
 
 const FUNCTIONAL_OPS: [&str; 6] = ["If", "StatelessIf", "Case", "StatelessCase", "While", "StatelessWhile"];
 /// Has Grappler, or later the runtime, turn a functional op into Switch and Merge nodes.
@@ -23,7 +25,7 @@ const WAS_TO_LOWER: &str = "_tfedit_was_to_lower";
 pub struct Trip {
     /// What Grappler gets.
     pub graph: Graph,
-    /// The nodes that must come back under their names.
+    /// The nodes that must come back under their names; the last is the sink.
     pub fetches: Vec<String>,
     held: Vec<Tensor>,
 }
@@ -56,13 +58,18 @@ impl Trip {
         )?;
 
         let is_fetched = |&id: &NodeId| !main.is_used(id) || main.is_exposed(id) || main.is_placeholder(id);
-        let fetches = main
+        let mut fetches: Vec<_> = main
             .nodes()
             .filter(is_fetched)
             .chain(options.fetched.iter().copied())
             .map(|id| main.name(id).to_owned())
             .collect();
         order_calls_after_effects(&mut graph, &calls)?;
+        let main = graph.main_mut();
+        let (waited, sink) = (Vec::from_iter(main.nodes().filter(|&id| is_plain_call(main, id))), main.unique_name(SINK));
+        let sink_id = main.push_node(&sink, "NoOp", "", Attrs::default());
+        waited.into_iter().for_each(|call| main.ensure_control(sink_id, call));
+        fetches.push(sink);
         let mut held = Vec::new();
         for &scope in &scopes {
             let has_effects =
@@ -99,7 +106,9 @@ impl Trip {
                 }
             }
         }
-        result.main_mut().drop_dangling_colocation();
+        let main = result.main_mut();
+        main.discard(&Vec::from_iter(self.fetches.last().and_then(|sink| main.find(sink))));
+        main.drop_dangling_colocation();
         if let Some(problem) = result.check(false)?.first() {
             bail!(
                 Invalid,
@@ -110,9 +119,13 @@ impl Trip {
         let before = call_names(original.main());
         original.atomically(|graph| {
             let unused = graph.unused_functions()?;
-            graph.import_functions(&mut result)?;
+            let renames = graph.import_functions(&mut result)?;
             take_nodes(graph.main_mut(), result.main())?;
-            graph.remove_unused_functions(&unused).map(drop)
+            graph.remove_unused_functions(&unused)?;
+            // A rewritten function gets its name back once the original is gone.
+            let freed = renames.iter().filter(|(old, _)| graph.find_function(old).is_none());
+            let freed: Vec<_> = freed.filter_map(|(old, new)| Some((graph.find_function(new)?, old))).collect();
+            graph.rename_functions(&freed)
         })?;
         let main = original.main();
         let kept = main.nodes().filter(|&id| is_plain_call(main, id)).map(|id| {
