@@ -66,7 +66,8 @@ impl Trip {
             .collect();
         order_calls_after_effects(&mut graph, &calls)?;
         let main = graph.main_mut();
-        let (waited, sink) = (Vec::from_iter(main.nodes().filter(|&id| is_plain_call(main, id))), main.unique_name(SINK));
+        let (waited, sink) =
+            (Vec::from_iter(main.nodes().filter(|&id| is_plain_call(main, id))), main.unique_name(SINK));
         let sink_id = main.push_node(&sink, "NoOp", "", Attrs::default());
         waited.into_iter().for_each(|call| main.ensure_control(sink_id, call));
         fetches.push(sink);
@@ -124,7 +125,8 @@ impl Trip {
             graph.remove_unused_functions(&unused)?;
             // A rewritten function gets its name back once the original is gone.
             let freed = renames.iter().filter(|(old, _)| graph.find_function(old).is_none());
-            let freed: Vec<_> = freed.filter_map(|(old, new)| Some((graph.find_function(new)?, old))).collect();
+            let freed: Vec<_> =
+                freed.filter_map(|(old, new)| Some((graph.find_function(new)?, old))).collect();
             graph.rename_functions(&freed)
         })?;
         let main = original.main();
