@@ -309,3 +309,50 @@ def test_a_long_report_is_cut_and_names_stay_text():
     diff = tfedit.diff(tfedit.Graph(), nodes.encode())
     assert "\x1b" not in str(diff) and str(diff).endswith("... and 5 more")
     assert len(list(diff.lines(None))) == 26
+
+
+def export(path, *, kernel=(1.0, 2.0), words="a\nb\n", key="y"):
+    vocabulary = path.parent / f"{path.name}-assets" / "words.txt"
+    vocabulary.parent.mkdir()
+    vocabulary.write_text(words)
+    model = tf.Module()
+    model.kernel, model.words = tf.Variable(kernel, name="kernel"), tf.saved_model.Asset(vocabulary)
+    serve = tf.function(lambda x: {key: x * model.kernel}, input_signature=[tf.TensorSpec([2], name="x")])
+    tf.saved_model.save(model, str(path), signatures=serve)
+    return path
+
+
+def test_saved_models(tmp_path):
+    a = export(tmp_path / "a")
+    assert not tfedit.diff(a, a)
+    diff = tfedit.diff(a, export(tmp_path / "b", kernel=(1.0, 2.75), words="a\nc\n", key="z"))
+    (kernel,) = (change for change in diff.of_kind("weights") if change.key == "saved value")
+    assert (kernel.node, kernel.max_difference) == ("kernel", 0.75)
+    assert [change.key for change in diff.of_kind("asset")] == ["words.txt"]
+    assert [(change.key, change.after is None) for change in diff.of_kind("signature")] == [
+        ("output 'y' of the signature 'serving_default'", True),
+        ("output 'z' of the signature 'serving_default'", False),
+    ]
+
+
+def test_edits_of_a_saved_model(tmp_path):
+    g = tfedit.load(export(tmp_path / "a"))
+    assert list(changed(g, lambda g: g.rename({n: f"new/{n}" for n in g.names()})).counts) == ["renamed"]
+    output = g.signatures["serving_default"].outputs["y"]
+    diff = changed(g, lambda g: g.replace_uses(output, g.add("Neg", [output], name="minus")))
+    assert (output, "minus:0") in [(change.before, change.after) for change in diff.of_kind("signature")]
+
+
+def test_collections_and_bare_checkpoints(tmp_path):
+    def meta_graph(members):
+        with tf.Graph().as_default():
+            nodes = {name: tf.constant(1, name=name) for name in "abc"}
+            for name in members:
+                tf1.add_to_collection("kept", nodes[name])
+            return tf1.train.export_meta_graph()
+
+    assert [(c.kind, c.before, c.after) for c in tfedit.diff(meta_graph("abc"), meta_graph("bc"))] == [
+        ("collection", "a:0", None)
+    ]
+    a, b = (tf.train.Checkpoint(v=tf.Variable(value)).write(tmp_path / f"c{value}") for value in (1, 4))
+    assert [(c.key, c.max_difference) for c in tfedit.diff(a, b)] == [("v/.ATTRIBUTES/VARIABLE_VALUE", 3)]

@@ -30,6 +30,8 @@ TITLES = {
     "attribute": "Attributes changed",
     "device": "Devices changed",
     "weights": "Weights changed",
+    "asset": "Assets changed",
+    "collection": "Collections changed",
     "shapes": "Recorded shapes changed",
 }
 

@@ -14,7 +14,8 @@ from tfedit.storage import locate
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
-    from tfedit.graph import Path, Ref
+    from tfedit.body import Ref
+    from tfedit.graph import Path
 
 MAX_NODES = 60
 FORMATS = {".svg": "svg", ".dot": "dot", ".gv": "dot", ".png": "png", ".pdf": "pdf"}

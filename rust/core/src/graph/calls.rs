@@ -51,11 +51,10 @@ impl Body {
     /// The functions that the node names as its op or in any attribute, at any depth.
     pub fn callee_names(&self, id: NodeId) -> Vec<String> {
         let mut names = Vec::from_iter(self.calls_by_name(id).then(|| self.op(id).to_owned()));
-        let values = self
-            .attrs(id)
-            .filter(|(_, attr)| attr.holds_functions())
-            .filter_map(|(_, attr)| attr.value().ok());
-        for mut value in values {
+        let mut attrs: Vec<_> = self.attrs(id).filter(|(_, attr)| attr.holds_functions()).collect();
+        // The stored order differs from one writer to the next.
+        attrs.sort_by_key(|&(key, _)| key);
+        for mut value in attrs.into_iter().filter_map(|(_, attr)| attr.value().ok()) {
             value.visit_mut(&mut |value| {
                 if let AttrValue::Func(function) = value {
                     names.push(std::mem::take(&mut function.name));

@@ -41,6 +41,13 @@ impl Graph {
         fields.filter_map(row).collect()
     }
 
+    /// Each gradient function, after the function or the `_gradient_op_type` that it serves.
+    pub fn gradient_names(&self) -> impl Iterator<Item = (String, String)> {
+        self.gradients().into_iter().map(|Gradient { function, of }| match of {
+            Subject::Function(subject) | Subject::OpType(subject) => (subject, function),
+        })
+    }
+
     pub(super) fn put_gradients(&mut self, rows: Vec<Gradient>) {
         if rows == self.gradients() {
             return;

@@ -238,6 +238,11 @@ impl Body {
 
 impl Graph {
     /// Sorted. The entries for the init and train ops are not among them.
+    /// The entries of the top-level body that stand for the signatures' tensors.
+    pub fn signature_entries(&self) -> impl Iterator<Item = NodeId> {
+        self.model.signatures.values().flat_map(Bound::entries)
+    }
+
     pub fn signature_names(&self) -> impl ExactSizeIterator<Item = &str> {
         self.model.signatures.keys().map(String::as_str)
     }

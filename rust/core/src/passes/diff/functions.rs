@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     Result,
-    graph::{AttrValue, Body, Function, FunctionId, Graph, NodeId},
+    graph::{Body, Function, FunctionId, Graph},
 };
 
 pub struct Library<'g> {
@@ -80,9 +80,9 @@ impl<'g> Library<'g> {
             let [a, b] = pairing.bodies;
             let mut calls = Vec::new();
             for (x, y) in a.nodes().filter_map(|x| Some((x, pairing.partner(0, x)?))) {
-                let ours = callees(self.graphs[0], a, x);
+                let ours = self.graphs[0].callees(a, x);
                 if !ours.is_empty() {
-                    calls.extend(ours.into_iter().zip(callees(self.graphs[1], b, y)));
+                    calls.extend(ours.into_iter().zip(self.graphs[1].callees(b, y)));
                 }
             }
             for (x, y) in calls {
@@ -139,21 +139,6 @@ impl<'g> Library<'g> {
         self.changes.push(Box::new(Change { function: Some(new.into()), ..renamed }));
         Ok(())
     }
-}
-
-/// In the order of their attributes' names, which the stored order need not be.
-fn callees(graph: &Graph, body: &Body, id: NodeId) -> Vec<FunctionId> {
-    let mut keyed: Vec<_> = body.attrs(id).filter(|(_, attr)| attr.holds_functions()).collect();
-    keyed.sort_by_key(|&(key, _)| key);
-    let mut found = Vec::from_iter(graph.find_function(body.op(id)));
-    for mut value in keyed.into_iter().filter_map(|(_, attr)| attr.value().ok()) {
-        value.visit_mut(&mut |value| {
-            if let AttrValue::Func(function) = value {
-                found.extend(graph.find_function(&function.name));
-            }
-        });
-    }
-    found
 }
 
 /// The name without the number that TensorFlow appends, which differs from one export to the next.

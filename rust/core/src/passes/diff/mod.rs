@@ -5,6 +5,7 @@
 
 mod content;
 mod functions;
+mod model;
 mod nodes;
 mod pairing;
 pub(super) mod text;
@@ -13,7 +14,7 @@ pub use pairing::Pairing;
 
 use crate::{
     Result,
-    graph::{Graph, NodeId},
+    graph::{Graph, NodeId, NodeSet},
     io::parallel,
     tensor::Distance,
 };
@@ -33,6 +34,9 @@ pub enum Kind {
     Attribute,
     Device,
     Weights,
+    Asset,
+    /// A reference to a node from a collection, the saver or the like.
+    Collection,
     /// An attribute that only records what shape inference found.
     Shapes,
 }
@@ -52,6 +56,8 @@ impl Kind {
             Self::Attribute => "attribute",
             Self::Device => "device",
             Self::Weights => "weights",
+            Self::Asset => "asset",
+            Self::Collection => "collection",
             Self::Shapes => "shapes",
         }
     }
@@ -103,8 +109,15 @@ impl<'g> Comparison<'g> {
         let changes = parallel::map(library.bodies.chunks(share), |bodies| {
             bodies.iter().map(|pairing| nodes::changes(pairing, &rules)).collect::<Vec<_>>()
         });
-        let bodies = library.bodies.into_iter().zip(changes.into_iter().flatten());
-        let bodies = bodies.map(|(pairing, changes)| Ok((pairing, changes?))).collect::<Result<_>>()?;
+        let mut changes = changes.into_iter().flatten().collect::<Result<Vec<_>>>()?;
+        let signatures = [a, b].map(|graph| graph.signature_entries().collect::<NodeSet>());
+        for change in changes[0].iter_mut().filter(|change| change.kind == Kind::Signature) {
+            if change.entry.is_some_and(|(side, id)| !signatures[side].contains(id)) {
+                change.kind = Kind::Collection;
+            }
+        }
+        changes[0].extend(model::changes([a, b], &library.bodies[0], &rules)?);
+        let bodies = library.bodies.into_iter().zip(changes).collect();
         Ok(Self { bodies, others: library.changes })
     }
 

@@ -3,7 +3,7 @@
 use hashbrown::{HashMap, HashSet};
 use smallvec::SmallVec;
 
-use super::{Change, Changes, Kind, Pairing, pairing::FEWEST_NODES_PER_THREAD, text};
+use super::{Change, Changes, Kind, Pairing, model::tensor_change, pairing::FEWEST_NODES_PER_THREAD, text};
 use crate::{
     Result,
     graph::{Attr, AttrValue, Body, CLASS, Device, INPUT_SHAPES, Link, NodeId, OUTPUT_SHAPES, Role},
@@ -52,8 +52,10 @@ impl Report<'_> {
             Role::Op | Role::Argument => change.node = Some(name),
             Role::Header => {}
             role => {
+                let is_shape = change.kind == Kind::Shapes;
                 change.kind = Kind::Signature;
                 change.key = Some(match (role, &function) {
+                    (_, None) if is_shape => format!("shape of the {name}"),
                     (_, None) => name,
                     (Role::Return, _) => format!("output '{name}'"),
                     _ => format!("control output '{name}'"),
@@ -174,25 +176,21 @@ impl Report<'_> {
         before: Option<AttrValue>,
         after: Option<AttrValue>,
     ) -> Result<()> {
-        let mut distance = None;
-        let kind = match (&before, &after) {
+        let change = match (&before, &after) {
             (Some(AttrValue::Tensor(ours)), Some(AttrValue::Tensor(theirs))) => {
-                distance = ours.distance(theirs)?;
-                if distance.is_some_and(|distance| distance.elements == 0) {
-                    return Ok(());
-                }
-                Kind::Weights
+                tensor_change(Some(ours), Some(theirs), text::tensor)?
             }
-            (Some(ours), Some(theirs)) if self.with_new_names(ours.clone()).same_value(theirs)? => {
-                return Ok(());
+            (Some(ours), Some(theirs)) if self.with_new_names(ours.clone()).same_value(theirs)? => None,
+            _ => {
+                let is_record =
+                    matches!(key, OUTPUT_SHAPES | INPUT_SHAPES | "_handle_shapes" | "_handle_dtypes");
+                let kind = if is_record { Kind::Shapes } else { Kind::Attribute };
+                Some(Change::new(kind, before.as_ref().map(text::value), after.as_ref().map(text::value)))
             }
-            _ if matches!(key, OUTPUT_SHAPES | INPUT_SHAPES | "_handle_shapes" | "_handle_dtypes") => {
-                Kind::Shapes
-            }
-            _ => Kind::Attribute,
         };
-        let change = Change::new(kind, before.as_ref().map(text::value), after.as_ref().map(text::value));
-        self.note(1, y, Change { distance, ..change.keyed(key) });
+        if let Some(change) = change {
+            self.note(1, y, change.keyed(key));
+        }
         Ok(())
     }
 

@@ -27,6 +27,7 @@ impl<'g> Pairing<'g> {
         pairing.pair_references();
         Renames::find(&mut pairing);
         pairing.pair_namesakes(|_, _| true);
+        pairing.pair_members();
         pairing
     }
 
@@ -83,15 +84,32 @@ impl<'g> Pairing<'g> {
         pairs.into_iter().flatten().for_each(|(x, y)| _ = self.pair(x, y));
     }
 
+    /// Pairs references that share their name, as a collection's do, by what they refer to.
+    fn pair_members(&mut self) {
+        let references = [0, 1].map(|side| self.free(side, is_reference));
+        let groups = group(&references, |side, id| {
+            let link = self.bodies[side].links(id).next();
+            let translated = |link: Link| match side {
+                0 => self.partner(0, link.node()).map(|node| link.with_node(node)),
+                _ => Some(link),
+            };
+            (self.bodies[side].name(id), link.map(translated).ok_or(side))
+        });
+        for [ours, theirs] in groups {
+            ours.into_iter().zip(theirs).for_each(|(x, y)| _ = self.pair(x, y));
+        }
+    }
+
     /// Pairs outputs and other references to nodes by name, and what is left of a function's
     /// arguments and outputs by position.
     fn pair_references(&mut self) {
         let bodies = self.bodies;
-        let is_reference = |role| matches!(role, Role::Return | Role::ControlReturn | Role::Pin);
         let references = [0, 1].map(|side| self.free(side, is_reference));
         let groups = group(&references, |side, id| (bodies[side].role(id) as u8, bodies[side].name(id)));
         for [ours, theirs] in groups {
-            ours.into_iter().zip(theirs).for_each(|(x, y)| _ = self.pair(x, y));
+            if let (&[x], &[y]) = (&ours[..], &theirs[..]) {
+                self.pair(x, y);
+            }
         }
         if let [Some(a), Some(b)] = bodies.map(Body::interface) {
             self.pair(a.header, b.header);
@@ -105,6 +123,10 @@ impl<'g> Pairing<'g> {
             }
         }
     }
+}
+
+fn is_reference(role: Role) -> bool {
+    matches!(role, Role::Return | Role::ControlReturn | Role::Pin)
 }
 
 /// The items of both sides, in groups of equal keys, in the order in which the first side meets them.
