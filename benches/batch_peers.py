@@ -2,9 +2,11 @@
 
 import hashlib
 import os
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import peers
@@ -29,7 +31,7 @@ def graph_kinds(out: Path) -> None:
 def saved_model_kinds(out: Path) -> None:
     """Keras networks: dense, convolutional with batch norm, and attention, each at two depths."""
     layers = tf.keras.layers
-    blocks = {
+    blocks: dict[str, Callable[[Any], Any]] = {
         "dense": lambda x: layers.Dense(256, "relu")(x),
         "conv": lambda x: layers.ReLU()(
             layers.BatchNormalization()(layers.Conv1D(128, 3, padding="same")(x))

@@ -116,9 +116,12 @@ def test_a_rerun_does_what_is_missing_or_out_of_date():
     assert statuses(quick(rename, force=True)) == statuses(quick(lambda g: g)) == ["ok"] * 4
 
 
-def test_an_output_folder_inside_the_sources_is_not_read_back():
-    assert statuses(quick(rename, "in", "in/out")) == ["ok"] * 3
-    assert statuses(quick(rename, "in", "in/out")) == ["skipped"] * 3
+@pytest.mark.parametrize("out", ["in/out", "in"])
+def test_outputs_among_the_sources_are_not_read_back(out):
+    assert statuses(quick(rename, "in", out, format="text")) == ["ok"] * 3
+    assert statuses(quick(rename, "in", out, format="text")) == ["skipped"] * 3
+    with pytest.raises(tfedit.EditError, match="would overwrite the input"):
+        quick(rename, f"{out}/*.pbtxt", out)
 
 
 PROGRAM = """

@@ -158,6 +158,10 @@ def load(
         from tfedit.remote import load_url
 
         return load_url(str(source), lambda local: load(local, tags, lazy, checkpoint))
+    if is_url(checkpoint):
+        from tfedit.remote import load_url
+
+        return load_url(str(checkpoint), lambda local: load(source, tags, lazy, local))
     wanted = None if tags is None else split_tags(tags)
     if isinstance(source, str | os.PathLike):
         return Graph(_core.load_file(source, wanted, lazy, checkpoint))

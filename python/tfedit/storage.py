@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 SAVED_MODEL_NAMES = ("saved_model.pb", "saved_model.pbtxt")
 # What tfedit keeps beside its outputs: unfinished files, and the records of a batch.
 OWN_PREFIX = ".tfedit-"
+CHECKPOINT_PART = re.compile(r"\.(meta|index|data-\d+-of-\d+)$")
 URL = re.compile(r"([a-zA-Z][\w+.-]+::)*[a-zA-Z][\w+.-]+://")
 
 
@@ -118,15 +119,19 @@ def model_files(store: Store, path: str) -> tuple[str, dict[str, Stat]]:
     file = store.stat(path)
     if file and name in SAVED_MODEL_NAMES:
         return folder, store.files(folder)
-    if file and not name.endswith((".meta", ".index")):
+    if file and not CHECKPOINT_PART.search(name):
         return folder, {name: file}
     if not file and store.is_folder(path):
         return path, store.files(path)
     import glob
 
-    prefix = posixpath.splitext(path)[0] if file else path
+    prefix = CHECKPOINT_PART.sub("", path) if file else path
     parts = [f"{prefix}.meta", f"{prefix}.index", *store.glob(f"{glob.escape(prefix)}.data-*-of-*")]
-    return folder, {posixpath.basename(part): file for part in parts if (file := store.stat(part))}
+    files = {posixpath.basename(part): file for part in parts if (file := store.stat(part))}
+    # Estimators keep the graph of all their checkpoints under this name.
+    if files and not store.stat(parts[0]) and (graph := store.stat(posixpath.join(folder, "graph.pbtxt"))):
+        files["graph.pbtxt"] = graph
+    return folder, files
 
 
 @contextmanager

@@ -70,7 +70,7 @@ def submitted(submit: Callable[[list[Task]], Future[Any]], tasks: list[Task]) ->
     """A broken executor refuses at once, where others fail the call."""
     try:
         return submit(tasks)
-    except RuntimeError as error:
+    except Exception as error:
         refused: Future[Any] = Future()
         refused.set_exception(error)
         return refused

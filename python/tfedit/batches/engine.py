@@ -42,7 +42,8 @@ def run(
     )
     fingerprint = Fingerprint([tfedit.__version__, *job])
     records = Records(store, folder)
-    models = plan.without_outputs(plan.find_models(sources), out, records.receipts)
+    written = {name: receipt.source for name, receipts in records.receipts.items() for receipt in receipts}
+    models = plan.without_outputs(plan.find_models(sources), out, written)
     name_output = functools.partial(plan.output_name, format=job.format, freezes=job.freeze is not None)
     tasks = plan.make_tasks(models, out, root, fingerprint.digest, name_output)
     targets = [(store.real(posixpath.join(folder, task.name)), task.source) for task in tasks]

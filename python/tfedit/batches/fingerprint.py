@@ -134,7 +134,7 @@ class Fingerprint:
         module = function.__globals__.get("__name__", "")
         if not self._follows(module):
             is_made = "<locals>" in function.__code__.co_qualname
-            return [*library(module), function.__qualname__, *(made if is_made else [])]
+            return [*library(module), function.__qualname__, function.__code__, *(made if is_made else [])]
         read, imported = names_used(function.__code__)
         scope = function.__globals__
         used = {name: scope[name] for name in read if name in scope and name not in INCIDENTAL}

@@ -12,9 +12,11 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import tfedit
+from tfedit import _core
 from tfedit.errors import EditError, Error, NotFoundError
 from tfedit.graph import Graph
 from tfedit.storage import locate
+from tfedit.transforms import pipeline
 
 SCRIPT_MODULE = "tfedit_script"
 
@@ -29,6 +31,9 @@ class Job(NamedTuple):
     format: Any
     script: bytes | None
     """The text of the file that the function is from, so that any change to it counts."""
+    ops: bytes
+    steps: dict[str, Callable[..., Any]]
+    """The custom ops and steps that the caller has registered, which a worker needs too."""
 
     @classmethod
     def of(
@@ -51,7 +56,11 @@ class Job(NamedTuple):
             raise EditError(f"format must be 'binary', 'text' or 'saved_model', not {format!r}")
         options = dict(freeze) if isinstance(freeze, Mapping) else {} if freeze else None
         chosen = None if tags is None else sorted(names(tags))
-        return cls(function, options, transforms, names(inputs), names(outputs), chosen, format, script)
+        if transforms:
+            pipeline.checked_stages(transforms)
+        steps = {name: step for name, step in pipeline.registered().items() if not pipeline.is_built_in(step)}
+        ends, ops = (names(inputs), names(outputs)), _core.registered_ops()
+        return cls(function, options, transforms, *ends, chosen, format, script, ops, steps)
 
     def apply(self, graph: Graph) -> Graph:
         if self.freeze is not None:
@@ -128,4 +137,7 @@ class Parcel:
 @functools.lru_cache(maxsize=2)
 def unpack(payload: bytes) -> Job:
     job: Job = pickle.loads(payload)
+    _core.register_ops(job.ops)
+    for name, step in job.steps.items():
+        pipeline.register(step, name)
     return job

@@ -7,7 +7,7 @@ import hashlib
 import os
 import posixpath
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, TypeVar
 
@@ -196,13 +196,17 @@ def refuse_clashes(models: list[Model], targets: list[tuple[str, str]]) -> None:
             raise EditError(f"the output of {origin} would lie inside that of {outputs[outer]}")
 
 
-def without_outputs(models: list[Model], out: tuple[Store, str], written: Iterable[str]) -> list[Model]:
-    """Leaves out what earlier runs wrote, where the output folder lies inside one that is searched."""
-    folder = out[0].location(out[1])
-    outputs = {posixpath.join(folder, name) for name in written}
+def without_outputs(models: list[Model], out: tuple[Store, str], written: Mapping[str, str]) -> list[Model]:
+    """Leaves out what earlier runs wrote, where a search takes in the output folder.
+
+    `written` gives the source of each output. Outputs that are searched for on their own stay.
+    """
+    folder, found = out[0].location(out[1]), {model.location for model in models}
+    sources = {posixpath.join(folder, name): source for name, source in written.items()}
 
     def is_output(model: Model) -> bool:
-        is_searched = not model.is_named and not is_within(model.store.location(model.base), folder)
-        return is_searched and model.location in outputs
+        if model.is_named or model.location not in sources:
+            return False
+        return sources[model.location] in found or not is_within(model.store.location(model.base), folder)
 
     return [model for model in models if not is_output(model)]

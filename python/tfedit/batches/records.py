@@ -18,6 +18,7 @@ from tfedit.storage import OWN_PREFIX, Local, Store, file_errors, locate
 
 class Receipt(NamedTuple):
     name: str
+    source: str
     key: str
     stamp: str | None
     """Of the output as it was written."""

@@ -28,14 +28,15 @@ def run_task(parcel: Parcel, task: Task, book: ReceiptBook) -> Outcome:
     try:
         job = parcel.open()
         with on_disk(task.source) as source:
-            graph = load(source, lazy=True)
+            graph = load(source, tags=job.tags, lazy=True)
             result = result._replace(nodes_before=(before := len(graph)))
             graph = job.apply(graph)
             store, output = locate(task.output)
             store.make_folder(posixpath.dirname(output))
             graph.save(task.output, task.format)  # type: ignore[arg-type]
         result = result._replace(nodes_after=len(graph))
-        book.add(receipt := Receipt(task.name, task.key, stamp(store, output)[1], before, len(graph)))
+        receipt = Receipt(task.name, task.source, task.key, stamp(store, output)[1], before, len(graph))
+        book.add(receipt)
     except KeyboardInterrupt:
         raise
     except BaseException as error:  # Even `sys.exit` in a job fails only its model.

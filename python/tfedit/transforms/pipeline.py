@@ -64,13 +64,13 @@ def register(step: Step, name: str | None = None) -> Step:
     name = name or step.__name__
     if not re.fullmatch(r"\w+", name):
         raise EditError(f"{name!r} cannot be the name of a step; give another")
-    if name in _STEPS and _is_built_in(_STEPS[name]):
+    if name in _STEPS and is_built_in(_STEPS[name]):
         raise EditError(f"'{name}' is a built-in step; give yours another name")
     _STEPS[name] = step
     return step
 
 
-def _is_built_in(step: Callable[..., object]) -> bool:
+def is_built_in(step: Callable[..., object]) -> bool:
     return step.__module__.startswith("tfedit.")
 
 
@@ -159,6 +159,11 @@ def as_list(refs: Refs) -> list[Node | Output | str]:
     return [refs] if isinstance(refs, Node | Output | str) else list(refs)
 
 
+def checked_stages(pipeline: str | Iterable[str]) -> list[_Stage]:
+    """Refuses a pipeline that no graph could go through."""
+    return [_Stage(call) for call in parse(pipeline if isinstance(pipeline, str) else " ".join(pipeline))]
+
+
 def transform(
     graph: Graph, pipeline: str | Iterable[str], inputs: Refs = (), outputs: Refs = ()
 ) -> list[Report]:
@@ -167,8 +172,7 @@ def transform(
     `inputs` and `outputs` are the tensors that will be fed and fetched; signatures count without
     being named. If a step fails, all are undone, unless it has `ignore_errors=true`.
     """
-    text = pipeline if isinstance(pipeline, str) else " ".join(pipeline)
-    stages = [_Stage(call) for call in parse(text)]
+    stages = checked_stages(pipeline)
     ends = {"inputs": [*map(_End, as_list(inputs))], "outputs": [*map(_End, as_list(outputs))]}
 
     def current(role: str) -> list[str]:
@@ -192,7 +196,7 @@ def _signature_names(graph: Graph, role: str) -> list[str]:
 
 def _run_stage(graph: Graph, stage: _Stage, ends: Mapping[str, list[str]]) -> Report:
     before = len(graph)
-    if not _is_built_in(stage.step):
+    if not is_built_in(stage.step):
         ends = {role: ends[role] or _signature_names(graph, role) for role in stage.ends}
     try:
         with graph.transaction():

@@ -27,6 +27,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<Library>()?;
     module.add_class::<Function>()?;
     module.add_function(wrap_pyfunction!(register_op, module)?)?;
+    module.add_function(wrap_pyfunction!(registered_ops, module)?)?;
     module.add_function(wrap_pyfunction!(register_ops, module)?)
 }
 
@@ -36,6 +37,12 @@ fn register_ops(op_list: &[u8]) -> Outcome<Vec<String>> {
     let is_text = text::first_field(op_list) == Some("op");
     let parsed = is_text.then(|| text::parse("tensorflow.OpList", op_list)).transpose()?;
     Ok(ops::register(parsed.as_deref().unwrap_or(op_list))?)
+}
+
+/// All that have been registered, as a serialized `OpList`.
+#[pyfunction]
+fn registered_ops() -> Vec<u8> {
+    ops::registered()
 }
 
 /// Takes a serialized `OpDef`.

@@ -67,6 +67,16 @@ pub fn register(op_list: &[u8]) -> Result<Vec<String>> {
     Ok(ops.into_iter().map(|(name, _)| name).collect())
 }
 
+/// All that [`register`] has been given, as one serialized `OpList` in the order of the names.
+pub fn registered() -> Vec<u8> {
+    let entries = REGISTERED.0.read().unwrap_or_else(PoisonError::into_inner);
+    let mut op_list = Vec::new();
+    for entry in entries.iter().collect::<std::collections::BTreeMap<_, _>>().into_values() {
+        wire::put_bytes(&mut op_list, 1, &entry.op_def);
+    }
+    op_list
+}
+
 #[derive(Debug, Default)]
 struct Table(RwLock<HashMap<String, Entry>>);
 

@@ -3,5 +3,5 @@
 mod catalog;
 mod signature;
 
-pub use catalog::{Catalog, builtin, register, registration_count};
+pub use catalog::{Catalog, builtin, register, registered, registration_count};
 pub use signature::{Arg, AttrDef, Signature};
