@@ -10,6 +10,8 @@ from harness import HERE, timed
 from tensorflow.core.framework.graph_pb2 import GraphDef
 from tensorflow.python.util._pywrap_transform_graph import TransformGraphWithStringInputs
 
+tf.get_logger().setLevel("ERROR")
+
 
 def load(path: Path) -> GraphDef:
     return GraphDef.FromString(path.read_bytes())

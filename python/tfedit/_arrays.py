@@ -34,7 +34,7 @@ def dtype_name(value: Any) -> str:
     """TensorFlow's name for a NumPy dtype, a `tf.DType` or a Python type."""
     if hasattr(value, "as_datatype_enum"):
         return str(value.name)
-    if value is float or value is int:
+    if value is float or value is int or (isinstance(value, str) and value in ("float", "int")):
         return _DEFAULT_DTYPES[np.dtype(value).kind]
     try:
         return _name_of(np.dtype(value))
@@ -74,6 +74,8 @@ def from_value(
         array = np.asarray(value, object if isinstance(leaf, str | bytes) else None)
     except ValueError as error:
         raise EditError(f"the value is not a tensor: {error}") from None
+    if type(leaf) in _SIMPLE_SCALARS:
+        array = _numbers(value, array, dtype)
     own = _literal_dtype(array, allowed) if is_literal else _name_of(array.dtype)
     name = dtype or own
     if name == "string":
@@ -85,6 +87,21 @@ def _first_leaf(value: Any) -> Any:
     while isinstance(value, list | tuple | range):
         value = value[0] if value else None
     return value
+
+
+def _numbers(value: Any, array: NDArray[Any], dtype: str | None) -> NDArray[Any]:
+    """Corrects NumPy's reading of Python numbers, which turns to text, floats or objects at need."""
+    if array.dtype.kind in "SU":
+        raise EditError("a tensor holds either numbers or strings, not both")
+    if array.dtype.kind not in "fO" or (array.dtype.kind == "f" and dtype != "uint64"):
+        return array
+    items = np.asarray(value, object)
+    if not all(isinstance(item, int) for item in items.flat):
+        return array
+    try:
+        return items.astype("float64" if "float" in (dtype or "") else "uint64")
+    except OverflowError:
+        raise EditError(f"the value does not fit in {dtype or 'int64'}") from None
 
 
 def _literal_dtype(array: NDArray[Any], allowed: Sequence[str]) -> str:
@@ -102,28 +119,32 @@ def _to_bytes(item: object) -> bytes:
         return item.encode()
     if isinstance(item, bytes):
         return item
-    raise EditError(
-        f"a tensor holds either numbers or strings, and {item!r} is neither, or is the odd one out"
-    )
+    raise EditError(f"a tensor holds only numbers or only strings, so it cannot hold {item!r} here")
 
 
 def _cast(array: NDArray[Any], name: str) -> NDArray[Any]:
-    """Floats may be rounded to other floats; any other change of a value is refused."""
+    """A number may be rounded to a float; any other change of a value is refused."""
     own = _name_of(array.dtype)
     target = numpy_dtype(name[1:] if name in _QUANTIZED else name)
     if array.dtype.names:
         array = array[own]
     if own == name or not array.size:
         return array.astype(target, copy=False)
-    rank = [
-        next((i for i, kind in enumerate(("bool", "int", "float", "complex")) if kind in n), -1)
-        for n in (own, name)
-    ]
-    if not 0 < rank[0] <= rank[1]:
-        raise EditError(f"a {own} value cannot be used as {name}")
-    result = array.astype(target)
-    if ("int" in name and not np.array_equal(result.astype(array.dtype), array)) or (
-        "uint" in name and (array < 0).any()
-    ):
+    if not 0 <= _generality(own) <= _generality(name):
+        raise EditError(f"a value of {own} cannot be used as {name}")
+    with np.errstate(over="ignore"):
+        result = array.astype(target)
+    if "int" in name:
+        keeps_signs = np.array_equal(result.astype(np.float64) < 0, array.astype(np.float64) < 0)
+        fits = keeps_signs and np.array_equal(result.astype(array.dtype), array)
+    else:
+        fits = np.array_equal(np.isfinite(result), np.isfinite(array))
+    if not fits:
         raise EditError(f"the value does not fit in {name}")
     return result
+
+
+@functools.cache
+def _generality(name: str) -> int:
+    """A value can become a dtype of its own generality or more; -1 is for what is not a number."""
+    return next((i for i, kind in enumerate(("bool", "int", "float", "complex")) if kind in name), -1)

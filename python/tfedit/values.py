@@ -101,6 +101,8 @@ def shape_dims(value: Any) -> list[int | None] | None:
 
 def attr_kind(value: Any) -> str:
     """The kind of attribute that a value makes where the op does not declare one."""
+    if message_name(value) == "tensorflow.AttrValue":
+        return "message"
     class_names = {base.__name__ for base in type(value).__mro__}
     if isinstance(value, AttrRef):
         return "placeholder"

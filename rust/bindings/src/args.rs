@@ -50,7 +50,7 @@ impl Ref {
                 if owner != handle {
                     bail!(Invalid, "the node belongs to another graph or function; pass its name instead");
                 }
-                live(body, *id)
+                if body.role(*id) == Role::Missing { body.get(body.name(*id)) } else { live(body, *id) }
             }
         }
     }
@@ -82,7 +82,10 @@ impl Ref {
     /// Like [`Self::node`], with the same allowance as [`Self::used_tensor`].
     pub fn used_node(&self, handle: &Handle, body: &Body) -> Result<NodeId> {
         match self {
-            Self::Name(name) => body.find_entry(name).map_or_else(|| self.node(handle, body), Ok),
+            Self::Name(name) => {
+                body.find_entry(name.trim_start_matches('^')).map_or_else(|| self.node(handle, body), Ok)
+            }
+            Self::Node(owner, id) if owner == handle => live(body, *id),
             _ => self.node(handle, body),
         }
     }

@@ -8,7 +8,7 @@ use pyo3::{
 };
 use tfedit_core::{
     Error, error,
-    graph::{AttrValue, FuncRef, NodeId, Wanted},
+    graph::{Attr, AttrValue, FuncRef, NodeId, Wanted},
     ops::Signature,
 };
 
@@ -18,7 +18,7 @@ use crate::{
     handle::Handle,
     node::Node,
     tensors::{
-        dtype_from_python, dtype_to_python, shape_from_python, shape_to_python, tensor_from_python,
+        dtype_from_python, dtype_to_python, shape_from_python, shape_to_python, share, tensor_from_python,
         tensor_to_python, value_class,
     },
 };
@@ -90,6 +90,10 @@ fn convert(value: &Bound<'_, PyAny>, kind: Option<&str>, depth: usize) -> Outcom
         Some(kind) => kind.to_owned(),
         None => value_class(py, "attr_kind")?.call1((value,))?.extract()?,
     };
+    if own_kind == "message" {
+        let encoded = value.call_method0("SerializeToString")?;
+        return Ok(Attr::local(&share(&encoded)?).value()?);
+    }
     let kind = kind.filter(|_| own_kind != "placeholder").unwrap_or(&own_kind);
     if let Some(item_kind) = kind.strip_prefix("list") {
         let item_kind = item_kind.strip_prefix('(').and_then(|kind| kind.strip_suffix(')'));
@@ -129,6 +133,11 @@ fn convert(value: &Bound<'_, PyAny>, kind: Option<&str>, depth: usize) -> Outcom
     })
 }
 
+/// Whether the value is TensorFlow's own `AttrValue`.
+pub fn is_attr_message(value: &Bound<'_, PyAny>) -> PyResult<bool> {
+    value_class(value.py(), "message_name")?.call1((value,))?.eq("tensorflow.AttrValue")
+}
+
 /// The items of any mapping with string keys.
 pub fn items_of<'py>(mapping: &Bound<'py, PyAny>) -> PyResult<Vec<(String, Bound<'py, PyAny>)>> {
     mapping.call_method0("items")?.try_iter()?.map(|item| item?.cast_into::<PyTuple>()?.extract()).collect()
@@ -143,12 +152,6 @@ pub struct Attrs {
 impl Attrs {
     fn value(&self, py: Python<'_>, key: &str) -> Outcome<Option<AttrValue>> {
         self.handle.read_settled(py, |body| Ok(body.attr_value(live(body, self.id)?, key)?))
-    }
-
-    fn names(&self, py: Python<'_>) -> Outcome<Vec<String>> {
-        self.handle.read_settled(py, |body| {
-            Ok(body.attr_keys(live(body, self.id)?).into_iter().map(String::from).collect())
-        })
     }
 
     fn missing(&self, py: Python<'_>, key: &str) -> Failure {
@@ -189,7 +192,7 @@ impl Attrs {
                 declared_kind(body.signature(id).as_deref(), key).or(was_shape.then(|| "shape".to_owned()));
             Ok((kind, key == "value" && body.is_constant(id)))
         })?;
-        if is_value {
+        if is_value && !is_attr_message(value)? {
             return Node { handle: self.handle.clone(), id: self.id }.set_value(py, value);
         }
         let value = attr_from_python(key, value, kind.as_deref())?;
@@ -207,10 +210,13 @@ impl Attrs {
     }
 
     fn __iter__<'py>(&self, py: Python<'py>) -> Outcome<Bound<'py, PyIterator>> {
-        Ok(PyList::new(py, self.names(py)?)?.try_iter()?)
+        let keys: Vec<_> = self.handle.read_settled(py, |body| {
+            Ok(body.attr_keys(live(body, self.id)?).into_iter().map(|key| PyString::new(py, key)).collect())
+        })?;
+        Ok(PyTuple::new(py, keys)?.try_iter()?)
     }
 
     fn __len__(&self, py: Python<'_>) -> Outcome<usize> {
-        Ok(self.names(py)?.len())
+        self.handle.read_settled(py, |body| Ok(body.attr_keys(live(body, self.id)?).len()))
     }
 }

@@ -54,7 +54,11 @@ impl Handle {
 /// A list that refuses changes, which would otherwise be lost without a word.
 fn snapshot<'py, T: IntoPyObject<'py>>(py: Python<'py>, items: Vec<T>) -> Outcome<Bound<'py, PyAny>> {
     static CLASS: PyOnceLock<Py<PyType>> = PyOnceLock::new();
-    Ok(CLASS.import(py, "tfedit.values", "Snapshot")?.call1((PyList::new(py, items)?,))?)
+    let list =
+        CLASS.import(py, "tfedit.values", "Snapshot")?.call0()?.cast_into::<PyList>().map_err(PyErr::from)?;
+    // This is the list's own append, not the method that refuses.
+    items.into_iter().try_for_each(|item| list.append(item))?;
+    Ok(list.into_any())
 }
 
 impl Node {

@@ -8,7 +8,7 @@ use pyo3::{
     prelude::*,
     pybacked::PyBackedBytes,
     sync::PyOnceLock,
-    types::{PyBytes, PyDict, PyList, PyTuple},
+    types::{PyBytes, PyDict, PyInt, PyList, PyTuple},
 };
 use tfedit_core::{
     error,
@@ -42,8 +42,9 @@ pub fn dtype_to_python(py: Python<'_>, dtype: DType) -> PyResult<Bound<'_, PyAny
 
 /// From a name, a NumPy or TensorFlow dtype, or a `DataType` number.
 pub fn dtype_from_python(value: &Bound<'_, PyAny>) -> Outcome<DType> {
-    if let Ok(number) = value.extract() {
-        return Ok(DType(number));
+    if value.is_exact_instance_of::<PyInt>() {
+        let dtype = value.extract().ok().map(DType).filter(|dtype| DType::all().any(|d| d == dtype.base()));
+        return Ok(dtype.ok_or_else(|| error!(Invalid, "TensorFlow has no dtype of the number {value}"))?);
     }
     if let Some(dtype) = value.extract::<&str>().ok().and_then(DType::from_name) {
         return Ok(dtype);

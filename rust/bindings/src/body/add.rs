@@ -6,14 +6,14 @@ use pyo3::{
 };
 use tfedit_core::{
     Result,
-    graph::{self, NewNode, Operand, Output, Wanted},
+    graph::{self, AttrValue, NewNode, Operand, Output, Wanted},
     tensor::{DType, Tensor},
 };
 
 use super::Body;
 use crate::{
     args::{Many, Ref},
-    attrs::{attr_from_python, declared_kind, items_of},
+    attrs::{attr_from_python, declared_kind, is_attr_message, items_of},
     errors::Outcome,
     handle::Handle,
     node::Node,
@@ -167,8 +167,19 @@ impl Body {
 
         let mut node = NewNode { op, name, device: device.to_owned(), ..NewNode::default() };
         node.group_sizes = given.group_sizes.iter().any(|&size| size != 1).then(|| given.group_sizes.clone());
-        for (key, value) in attrs.map(items_of).transpose()?.unwrap_or_default() {
-            let value = attr_from_python(&key, &value, declared_kind(signature.as_deref(), &key).as_deref())?;
+        let mut attrs = attrs.map(items_of).transpose()?.unwrap_or_default();
+        attrs.sort_by(|a, b| a.0.cmp(&b.0));
+        let mut dtype = None;
+        for (key, value) in attrs {
+            let value = match (&*node.op, &*key, dtype) {
+                ("Const", "value", Some(dtype)) if !is_attr_message(&value)? => {
+                    tensor_from_python(&value, &Wanted::Exactly(dtype))?.into()
+                }
+                _ => attr_from_python(&key, &value, declared_kind(signature.as_deref(), &key).as_deref())?,
+            };
+            if let ("dtype", &AttrValue::Type(given)) = (&*key, &value) {
+                dtype = Some(given);
+            }
             node.attrs.push((key, value));
         }
         self.convert_values(py, &node, &mut given)?;

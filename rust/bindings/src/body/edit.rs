@@ -4,6 +4,7 @@ use pyo3::{exceptions::PyTypeError, prelude::*, pybacked::PyBackedStr, types::Py
 use tfedit_core::{
     Result, error,
     graph::{self, Control, Matching, NodeId, NodeSet, Output},
+    tensor::DType,
 };
 
 use super::{Body, add::Input};
@@ -38,13 +39,11 @@ impl Body {
         py: Python<'_>,
         (node, index): (Ref, isize),
         new: &Bound<'_, PyAny>,
+        wanted: impl FnOnce(&graph::Body, NodeId, usize) -> Option<DType>,
         edit: impl FnOnce(&mut graph::Body, NodeId, usize, Output) -> Result<()>,
     ) -> Outcome<()> {
         let (id, slot) = self.handle.read(py, |body| Ok(self.slot(body, &node, index)?))?;
-        let dtype = |body: &mut graph::Body| {
-            Ok(body.input_dtype(id, slot).or_else(|| body.input_dtype(id, slot.checked_sub(1)?)))
-        };
-        let new = Input::convert(new, || self.handle.edit(py, dtype))?;
+        let new = Input::convert(new, || self.handle.read(py, |body| Ok(wanted(body, id, slot))))?;
         self.handle.edit(py, |body| {
             Ok(body.atomically(|body| {
                 let new = new.resolve(&self.handle, body)?;
@@ -141,12 +140,12 @@ impl Body {
 
     /// Replaces one data input of a node. A value becomes a constant.
     fn set_input(&self, py: Python<'_>, node: Ref, index: isize, new: &Bound<'_, PyAny>) -> Outcome<()> {
-        self.edit_input(py, (node, index), new, graph::Body::set_input)
+        self.edit_input(py, (node, index), new, graph::Body::input_dtype, graph::Body::set_input)
     }
 
     /// Inserts a data input into one of a node's lists, and updates its count or list of types.
     fn insert_input(&self, py: Python<'_>, node: Ref, index: isize, new: &Bound<'_, PyAny>) -> Outcome<()> {
-        self.edit_input(py, (node, index), new, graph::Body::insert_input)
+        self.edit_input(py, (node, index), new, graph::Body::inserted_dtype, graph::Body::insert_input)
     }
 
     /// Removes a data input from one of a node's lists, and updates its count or list of types.
@@ -177,8 +176,9 @@ impl Body {
                     .or_else(|_| source.used_node(&self.handle, body).map(Control::Node))
             };
             let sources = source.0.iter().map(&mut resolve).collect::<Result<Vec<_>>>()?;
-            sources.into_iter().for_each(|source| body.remove_control_input(id, source));
-            Ok(())
+            Ok(body.atomically(|body| {
+                sources.into_iter().try_for_each(|source| body.remove_control_input(id, source))
+            })?)
         })
     }
 
@@ -216,7 +216,7 @@ impl Body {
         self.set_device(py, "", nodes)
     }
 
-    /// Puts the nodes in `target`'s colocation groups instead of their own, and on its device if it has one.
+    /// Puts the nodes in `target`'s colocation groups instead of their own, and on their device if they have one.
     fn colocate(&self, py: Python<'_>, nodes: Many<Ref>, target: Ref) -> Outcome<()> {
         self.edit_nodes(py, nodes, |body, ids| body.colocate(ids, target.node(&self.handle, body)?))
     }

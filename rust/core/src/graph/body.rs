@@ -122,18 +122,20 @@ pub struct Interface {
 
 /// Work that edits have put off, as it would cost more than they touch.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Pending(pub Vec<Task>);
+pub(super) struct Pending {
+    pub stale: Vec<Stale>,
+    /// The edges that may have closed a cycle.
+    pub unverified: Vec<EdgeId>,
+    /// The nodes whose dtypes changed inside a transaction, and must fit their neighbours' by the end.
+    pub retyped: Vec<NodeId>,
+}
 
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Task {
+pub(super) enum Stale {
     /// The edge may now carry another shape.
-    StaleInput(EdgeId),
+    Input(EdgeId),
     /// The node's outputs may now have other shapes.
-    StaleOutputs(NodeId),
-    /// The edge may have closed a cycle.
-    Unverified(EdgeId),
-    /// The node's dtypes changed inside a transaction, and must fit its neighbours' by the end.
-    Retyped(NodeId),
+    Outputs(NodeId),
 }
 
 impl Body {

@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::{
     Body, EdgeId, Interface, Link, NodeId,
-    body::{Head, Pending, Task},
+    body::{Head, Stale},
 };
 use crate::Result;
 
@@ -29,13 +29,15 @@ pub(super) enum Undo {
     Interface(Box<Interface>),
     Order(Arc<[NodeId]>),
     NameCounter(String, u32),
-    Pending(Pending),
+    Stale(Vec<Stale>),
+    Unverified(Vec<EdgeId>),
+    Shapeless(NodeId),
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Mark {
     entries: usize,
-    pending: usize,
+    pending: [usize; 3],
     was_edited: bool,
 }
 
@@ -69,7 +71,7 @@ impl Body {
         self.journal.depth += 1;
         Mark {
             entries: self.journal.entries.len(),
-            pending: self.pending.0.len(),
+            pending: [self.pending.stale.len(), self.pending.unverified.len(), self.pending.retyped.len()],
             was_edited: self.is_edited,
         }
     }
@@ -85,7 +87,7 @@ impl Body {
     /// Ends the outermost transaction of the graph, with all the marks that it has opened here.
     pub(super) fn close_journal(&mut self) {
         self.journal = Journal::default();
-        self.pending.0.retain(|task| !matches!(task, Task::Retyped(_)));
+        self.pending.retyped.clear();
     }
 
     pub(super) fn roll_back(&mut self, mark: Mark) {
@@ -101,10 +103,15 @@ impl Body {
                 Undo::Interface(interface) => self.interface = Some(*interface),
                 Undo::Order(order) => drop(self.replace_order(order)),
                 Undo::NameCounter(prefix, count) => drop(self.name_counters.insert(prefix, count)),
-                Undo::Pending(pending) => self.pending = pending,
+                Undo::Stale(marks) => self.pending.stale = marks,
+                Undo::Unverified(edges) => self.pending.unverified = edges,
+                Undo::Shapeless(id) => self.reopen_shapes(id),
             }
         }
-        self.pending.0.truncate(mark.pending);
+        let [stale, unverified, retyped] = mark.pending;
+        self.pending.stale.truncate(stale);
+        self.pending.unverified.truncate(unverified);
+        self.pending.retyped.truncate(retyped);
         self.is_edited = mark.was_edited;
         self.commit();
     }

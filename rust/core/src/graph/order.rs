@@ -2,7 +2,7 @@
 
 use hashbrown::HashSet;
 
-use super::{Body, EdgeId, Flow, Link, NodeId, Role, body::Task};
+use super::{Body, EdgeId, Flow, Link, NodeId, Role, journal::Undo};
 use crate::{Error, Result, error};
 
 /// How many nodes a search for a cycle visits before it is left to the full check.
@@ -97,7 +97,7 @@ impl Body {
         }
         let edge = connect(self);
         if verdict.is_none() {
-            self.pending.0.push(Task::Unverified(edge));
+            self.pending.unverified.push(edge);
         }
         Ok(edge)
     }
@@ -178,9 +178,7 @@ impl Body {
 
     /// The full check for the edges that [`Self::connect_acyclic`] let through unverified.
     pub(super) fn verify_acyclic(&mut self) -> Result<()> {
-        let unverified = |task: &Task| if let Task::Unverified(edge) = *task { Some(edge) } else { None };
-        let edges: Vec<_> =
-            self.pending.0.iter().filter_map(unverified).filter(|&e| self.is_linked(e)).collect();
+        let edges: Vec<_> = self.pending.unverified.iter().copied().filter(|&e| self.is_linked(e)).collect();
         // A cycle that came with the file is for `check` to list; only an edit's is refused.
         if !edges.is_empty() && !self.rank_nodes() {
             for (user, source) in edges.into_iter().map(|edge| (self.user(edge), self.link(edge).node())) {
@@ -189,7 +187,8 @@ impl Body {
                 }
             }
         }
-        self.take_tasks(|task| matches!(task, Task::Unverified(_)));
+        let verified = std::mem::take(&mut self.pending.unverified);
+        self.journal.note(|| Undo::Unverified(verified));
         Ok(())
     }
 }

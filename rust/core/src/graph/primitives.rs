@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::{
     AttrValue, Attrs, Body, EdgeId, Interface, Link, NodeId, Output, Role,
-    body::{Edge, Head, Task},
+    body::{Edge, Head, Stale},
     journal::Undo,
     names::Symbol,
     record::{Record, field},
@@ -266,12 +266,12 @@ impl Body {
 
     /// Has the recorded shapes downstream of this input dropped before they are next seen.
     pub(crate) fn mark_stale_input(&mut self, edge: EdgeId) {
-        self.pending.0.push(Task::StaleInput(edge));
+        self.pending.stale.push(Stale::Input(edge));
     }
 
     /// Has the recorded shapes of this node and all downstream dropped before they are next seen.
     pub(crate) fn mark_stale_outputs(&mut self, id: NodeId) {
-        self.pending.0.push(Task::StaleOutputs(id));
+        self.pending.stale.push(Stale::Outputs(id));
     }
 
     #[inline]

@@ -1,8 +1,10 @@
 //! Dropping the recorded shapes that edits have made stale; TensorFlow refuses to import wrong ones.
 
+use smallvec::SmallVec;
+
 use super::{
     AttrValue, Body, CallKind, EdgeId, FunctionId, Graph, NodeId, OUTPUT_SHAPES, Output, Role, Scope,
-    body::Task,
+    body::Stale,
     codec::ARG_DEF,
     journal::Undo,
     record::{field, has_key},
@@ -45,23 +47,28 @@ struct Spill {
 }
 
 impl Body {
-    /// Whether putting `new` in the place of `old` is known to leave all shapes as they are.
-    pub(super) fn keeps_shapes(&self, old: Output, new: Output) -> bool {
+    /// Marks what may change when `edge` comes to carry `new` in the place of `old`.
+    pub(super) fn mark_replaced(&mut self, edge: EdgeId, old: Output, new: Output) {
         let passes_on =
             |from: Output, to: Output| self.op(to.node) == "Identity" && self.input(to.node, 0) == Some(from);
-        // A record that is itself stale is harmless here only where the same mark reaches both.
-        let is_settled = || self.pending.0.is_empty();
-        let same_shape = || self.shape(old).filter(|shape| Some(shape) == self.shape(new).as_ref());
-        passes_on(old, new)
-            || passes_on(new, old)
-            || is_settled()
-                && same_shape()
-                    .is_some_and(|s| s.element_count().is_some() && !may_decide_shapes(self.dtype(old), &s))
+        if passes_on(old, new) || passes_on(new, old) {
+            return;
+        }
+        // While there are marks, the recorded shapes may themselves be stale.
+        let shape = (!self.has_stale_marks()).then(|| self.shape(old)).flatten();
+        let is_fixed =
+            |shape: &Shape| shape.element_count().is_some() && !may_decide_shapes(self.dtype(old), shape);
+        if shape.filter(is_fixed).is_some_and(|shape| Some(shape) == self.shape(new)) {
+            self.mark_new_values(self.user(edge));
+        } else {
+            self.mark_stale_input(edge);
+        }
     }
 
     pub(super) fn records_shapes(&self, id: NodeId) -> bool {
         let record = self.record(id);
         record.unindexed_fields().any(|field| is_shape_record(&field))
+            || self.declares_shapes(id)
             || record.large_attrs().any(|(key, _)| SHAPE_RECORDS.contains(&key))
     }
 
@@ -76,12 +83,21 @@ impl Body {
         }
     }
 
-    /// Removes and returns the pending tasks of one kind.
-    pub(super) fn take_tasks(&mut self, wanted: impl Fn(&Task) -> bool) -> Vec<Task> {
-        if self.pending.0.iter().any(&wanted) {
-            self.journal.note(|| Undo::Pending(self.pending.clone()));
+    /// Tells that the node's outputs keep their shapes but not their values. Shape inference computes
+    /// with constants, so a scale that is cast to an integer a few nodes on still decides shapes.
+    pub(super) fn mark_new_values(&mut self, id: NodeId) {
+        const MOST_VISITED: usize = 16;
+        let (mut nodes, mut next) = (SmallVec::<[NodeId; MOST_VISITED]>::from_slice(&[id]), 0);
+        while let Some(&id) = nodes.get(next) {
+            next += 1;
+            let makes_integers = || self.dtype(id.output(0)).is_some_and(DType::is_integer);
+            if matches!(self.op(id), "Cast" | "Where" | "Bitcast") && makes_integers() {
+                self.mark_stale_outputs(id);
+                continue;
+            }
+            let uses = self.uses(id).take(MOST_VISITED - nodes.len());
+            nodes.extend(uses.filter(|&edge| self.link(edge).data().is_some()).map(|edge| self.user(edge)));
         }
-        self.pending.0.extract_if(.., |task| wanted(task)).collect()
     }
 
     fn drop_stale_shapes(&mut self, has_functions: bool) -> Spill {
@@ -98,17 +114,20 @@ impl Body {
             }
             stack.push(user);
         };
-        for task in self.take_tasks(|task| matches!(task, Task::StaleInput(_) | Task::StaleOutputs(_))) {
-            match task {
-                Task::StaleInput(edge) if self.is_linked(edge) => follow(self, edge, &mut stack),
-                Task::StaleOutputs(id) => stack.push(id),
-                _ => {}
+        let marks = std::mem::take(&mut self.pending.stale);
+        for &mark in &marks {
+            match mark {
+                Stale::Input(edge) if self.is_linked(edge) => follow(self, edge, &mut stack),
+                Stale::Outputs(id) => stack.push(id),
+                Stale::Input(_) => {}
             }
         }
+        self.journal.note(|| Undo::Stale(marks));
         while let Some(id) = stack.pop() {
             if !self.nodes[id.index()].is_shapeless {
                 self.drop_shape_records(id);
                 self.nodes[id.index()].is_shapeless = true;
+                self.journal.note(|| Undo::Shapeless(id));
                 self.uses(id)
                     .filter(|&edge| self.link(edge).data().is_some())
                     .for_each(|edge| follow(self, edge, &mut stack));
@@ -117,14 +136,21 @@ impl Body {
         spill
     }
 
+    /// Whether the node is an If, Case or While that states the shapes of its outputs.
+    fn declares_shapes(&self, id: NodeId) -> bool {
+        matches!(self.call_kind(id), CallKind::Branch | CallKind::Loop)
+            && self.attr(id, "output_shapes").is_some_and(|attr| {
+                (0..).map_while(|index| attr.shape_at(index)).any(|shape| shape.dims().is_some())
+            })
+    }
+
     fn drop_shape_records(&mut self, id: NodeId) {
-        let declares_shapes = matches!(self.call_kind(id), CallKind::Branch | CallKind::Loop)
-            && self.attr(id, "output_shapes").is_some_and(|attr| attr.shape_at(0).is_some());
+        let declares_shapes = self.declares_shapes(id);
         let is_handle =
             |field: wire::Field| matches!(field.number, arg_def::HANDLE_DATA | arg_def::FULL_TYPE);
         let declares_handle =
             self.role(id) != Role::Op && wire::valid_fields(self.arg_def(id)).any(is_handle);
-        if !(declares_shapes || declares_handle || self.records_shapes(id)) {
+        if !(declares_handle || self.records_shapes(id)) {
             return;
         }
         let mut attrs = self.copy_attrs(id);
@@ -156,13 +182,18 @@ impl Body {
     }
 
     fn has_stale_marks(&self) -> bool {
-        self.pending.0.iter().any(|task| matches!(task, Task::StaleInput(_) | Task::StaleOutputs(_)))
+        !self.pending.stale.is_empty()
     }
 }
 
 impl Graph {
     /// Drops every recorded shape that edits have made stale, in callees and callers too.
+    #[inline]
     pub fn settle(&mut self) -> Result<()> {
+        if self.touched.is_empty() && !self.main.has_stale_marks() { Ok(()) } else { self.settle_marks() }
+    }
+
+    fn settle_marks(&mut self) -> Result<()> {
         let edited = std::iter::once(Scope::Main).chain(self.touched.iter().map(|&id| id.into()));
         let is_marked = |&scope: &Scope| self.indexed(scope).is_some_and(Body::has_stale_marks);
         // Callers only need to know of a function's own edits, not of what another caller passed it.
@@ -193,9 +224,12 @@ impl Graph {
             }
         }
         let touched = std::mem::take(&mut self.touched).into_iter();
-        self.touched =
-            touched.filter(|&id| self.indexed(id.into()).is_some_and(|b| !b.pending.0.is_empty())).collect();
+        self.touched = touched.filter(|&id| self.has_unverified_edges(id.into())).collect();
         Ok(())
+    }
+
+    fn has_unverified_edges(&self, scope: Scope) -> bool {
+        self.indexed(scope).is_some_and(|body| !body.pending.unverified.is_empty())
     }
 
     /// The arguments that still record shapes and that these inputs of calls reach.
@@ -229,8 +263,7 @@ impl Graph {
     pub fn finish_edits(&mut self) -> Result<()> {
         self.settle()?;
         let edited = std::iter::once(Scope::Main).chain(self.touched.iter().map(|&id| id.into()));
-        let waiting: Vec<_> =
-            edited.filter(|&scope| self.indexed(scope).is_some_and(|b| !b.pending.0.is_empty())).collect();
+        let waiting: Vec<_> = edited.filter(|&scope| self.has_unverified_edges(scope)).collect();
         waiting.into_iter().try_for_each(|scope| self.body_mut(scope)?.verify_acyclic())
     }
 }

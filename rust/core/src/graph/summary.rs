@@ -61,12 +61,14 @@ impl Body {
                 self.is_variable(input.node) || self.flow(input.node) == Some(Flow::Switch)
             })
         };
+        let is_save = |id| matches!(self.op(id), "Save" | "SaveSlices" | "SaveV2" | "MergeV2Checkpoints");
         let is_loose_end = |id| {
             let op = self.op(id);
             self.is_constant(id)
                 || self.is_placeholder(id)
                 || self.is_variable(id)
                 || op.starts_with("Assign")
+                || op == "Identity" && self.control_inputs(id).any(is_save)
                 || self.output_count(id) == Some(0)
                 || matches!(
                     op,

@@ -227,20 +227,29 @@ impl Body {
             attrs.set(key, value.clone())?;
         }
         self.put_attrs(id, attrs);
+        if let Some(value) =
+            self.constant(id)?.filter(|value| Some(value.dtype()) != self.dtype(id.output(0)))
+        {
+            bail!(Invalid, "the value of {} is {}, which is not its dtype", self.describe(id), value.dtype());
+        }
         Ok(())
     }
 
     /// An output type that another attribute already tells.
     fn implied_outputs(&self, node: &NewNode) -> Option<(String, AttrValue)> {
-        let (key, value) = match (&*node.op, node.attr("value"), node.attr("f")) {
-            ("Const", Some(AttrValue::Tensor(value)), _) => ("dtype", value.dtype().into()),
-            ("PartitionedCall" | "StatefulPartitionedCall", _, Some(AttrValue::Func(function))) => {
-                let callee = self.op_signature(&function.name)?;
-                (
-                    "Tout",
-                    AttrValue::list(callee.outputs.iter().map(|arg| arg.dtype).collect::<Option<Vec<_>>>()?),
-                )
-            }
+        let callee = |key| match node.attr(key)?.items().first()? {
+            AttrValue::Func(function) => self.op_signature(&function.name),
+            _ => None,
+        };
+        let returned = |key| {
+            let dtypes: Option<Vec<_>> = callee(key)?.outputs.iter().map(|arg| arg.dtype).collect();
+            dtypes.map(AttrValue::list)
+        };
+        let (key, value) = match (&*node.op, node.attr("value")) {
+            ("Const" | "HostConst", Some(AttrValue::Tensor(value))) => ("dtype", value.dtype().into()),
+            ("PartitionedCall" | "StatefulPartitionedCall", _) => ("Tout", returned("f")?),
+            ("If" | "StatelessIf", _) => ("Tout", returned("then_branch")?),
+            ("Case" | "StatelessCase", _) => ("Tout", returned("branches")?),
             _ => return None,
         };
         node.attr(key).is_none().then(|| (key.to_owned(), value))

@@ -3,8 +3,7 @@
 use crate::{
     Result, bail, error,
     graph::{
-        AttrValue, Body, CLASS, Device, Flow, Link, NodeId, Problem, Role,
-        body::{Task, location},
+        AttrValue, Body, CLASS, Device, Flow, Link, NodeId, Problem, Role, body::location,
         stale::may_decide_shapes,
     },
     ops::Signature,
@@ -98,8 +97,10 @@ impl Body {
         let attrs = self.copy_attrs(id).with("dtype", dtype)?.with("value", value)?;
         let change = |body: &mut Self| {
             body.put_attrs(id, attrs);
-            if !keeps_shapes {
-                body.mark_stale_outputs(id);
+            if keeps_shapes {
+                body.mark_new_values(id)
+            } else {
+                body.mark_stale_outputs(id)
             }
             Ok(())
         };
@@ -217,7 +218,7 @@ impl Body {
                 !before.iter().any(|old| old.kind == problem.kind && old.node == problem.node)
             };
             match body.misfits(id).into_iter().find(is_new) {
-                Some(_) if body.is_in_transaction() => body.pending.0.push(Task::Retyped(id)),
+                Some(_) if body.is_in_transaction() => body.pending.retyped.push(id),
                 Some(problem) => {
                     bail!(Invalid, "{problem}; to change several nodes in step, use a transaction")
                 }
@@ -229,14 +230,23 @@ impl Body {
 
     /// Refuses the dtypes that the open transaction has left at odds so far.
     pub fn verify_retyped(&self) -> Result<()> {
-        for task in &self.pending.0 {
-            if let &Task::Retyped(id) = task
-                && let Some(problem) = self.misfits(id).first()
-            {
+        for &id in &self.pending.retyped {
+            if let Some(problem) = self.misfits(id).first() {
                 bail!(Invalid, "the transaction was rolled back: {problem}");
             }
         }
         Ok(())
+    }
+
+    /// A dtype or string that the op does not allow, as when the node used to be another op.
+    fn ruled_out_attr(&self, id: NodeId) -> Option<Problem> {
+        let signature = self.signature(id)?;
+        let limited =
+            signature.attrs.iter().filter(|a| !(a.allowed_types.is_empty() && a.allowed_strings.is_empty()));
+        let mut values =
+            limited.filter_map(|attr| Some((&attr.name, self.attr_value(id, &attr.name).ok()??)));
+        let error = values.find_map(|(key, value)| self.check_attr(id, &signature, key, &value).err())?;
+        Some(Problem { message: error.to_string(), ..self.problem("bad-attribute", id, "") })
     }
 
     /// The faults of the node's attributes, its inputs and its outputs.
@@ -244,6 +254,7 @@ impl Body {
         let mut problems = Vec::new();
         self.type_problems(id, &mut problems);
         self.call_problems(id, &mut problems);
+        problems.extend(self.ruled_out_attr(id));
         for edge in self.uses_where(id, |link| link.data().is_some()) {
             let slot = self.slot(edge);
             problems.extend(self.edge_problem(edge, slot, self.input_dtype(self.user(edge), slot)));

@@ -26,10 +26,10 @@ impl Body {
         if groups.is_empty() { smallvec![id] } else { groups }
     }
 
-    /// Puts the nodes in `target`'s groups instead of their own, and on its device if it has one.
+    /// Puts the nodes in `target`'s groups instead of their own, and on their device if they have one.
     pub fn colocate(&mut self, ids: &[NodeId], target: NodeId) -> Result<()> {
         ids.iter().try_for_each(|&id| self.require_op(id))?;
-        let (groups, device) = (self.live_groups(target), self.device(target).to_owned());
+        let (groups, device) = (self.live_groups(target), self.group_device(target).to_owned());
         for &id in ids.iter().filter(|&&id| id != target) {
             self.put_groups(id, &groups);
             if !device.is_empty() {
@@ -37,6 +37,12 @@ impl Body {
             }
         }
         Ok(())
+    }
+
+    /// The node's device, or else the first that one of its groups has.
+    fn group_device(&self, id: NodeId) -> &str {
+        let mut devices = std::iter::once(id).chain(self.colocation_targets(id)).map(|id| self.device(id));
+        devices.find(|device| !device.is_empty()).unwrap_or_default()
     }
 
     fn live_groups(&self, id: NodeId) -> Groups {
@@ -64,7 +70,7 @@ impl Body {
             Matching::Entry => self.colocation_targets(id).any(|group| group == old),
             Matching::Group => self.colocation(id) == old_groups,
         });
-        let device = self.device(new).to_owned();
+        let device = self.group_device(new).to_owned();
         for &id in &moved {
             let repointed =
                 || self.colocation_targets(id).map(|group| if group == old { new } else { group }).collect();

@@ -30,18 +30,20 @@ impl Body {
     }
 
     /// Does nothing if there is no such edge. For a Switch's output, removes the edge from its anchor.
-    pub fn remove_control_input(&mut self, user: NodeId, source: Control) {
-        let sources = match source {
+    pub fn remove_control_input(&mut self, user: NodeId, source: Control) -> Result<()> {
+        let sources: Vec<_> = match source {
             Control::Output(tensor) if self.flow(tensor.node) == Some(Flow::Switch) => {
                 self.anchors(tensor).collect()
             }
             Control::Node(node) | Control::Output(Output { node, .. }) => vec![node],
         };
+        self.check_stays_in_frame(user, |link| matches!(link, Link::Control(id) if sources.contains(&id)))?;
         for source in sources {
             while let Some(edge) = self.find_edge(user, Link::Control(source)) {
                 self.unlink(edge);
             }
         }
+        Ok(())
     }
 
     pub(super) fn wait_for(&mut self, user: NodeId, source: NodeId) -> Result<()> {

@@ -203,8 +203,11 @@ impl Body {
         if place.region == target.region && (place.region.depth == 0 || !is_anchored_later(self)) {
             return Ok(link);
         }
-        if let Some(constants) = self.floating_constants(id) {
-            constants.into_iter().try_for_each(|constant| self.anchor_at(constant, target, user))?;
+        if let Some(mut nodes) = self.floating_nodes(id) {
+            // Nothing else follows from their places, so all others stay known.
+            nodes.iter().for_each(|id| _ = self.regions.places.remove(id));
+            nodes.retain(|&id| self.is_constant(id));
+            nodes.into_iter().try_for_each(|constant| self.anchor_at(constant, target, user))?;
             return Ok(link);
         }
         if is_constant {
@@ -258,6 +261,20 @@ impl Body {
         Ok(())
     }
 
+    /// Refuses to take the edges that are `leaving` from a node that only they hold in its loop.
+    pub(super) fn check_stays_in_frame(&mut self, id: NodeId, leaving: impl Fn(Link) -> bool) -> Result<()> {
+        let loses_all = self.dependencies(id).all(&leaving);
+        if loses_all && self.is_used(id) && self.is_in_loop(Link::Control(id)) {
+            bail!(
+                Invalid,
+                "{} would fall out of its loop frame, which it is in through its control inputs; \
+                 first have it wait for another node of the loop",
+                self.describe(id)
+            );
+        }
+        Ok(())
+    }
+
     fn anchor_at(&mut self, constant: NodeId, target: Place, user: NodeId) -> Result<()> {
         if let Some((pivot, _)) = target.entry {
             let anchor = self.control_anchor(pivot, user)?;
@@ -266,9 +283,9 @@ impl Body {
         Ok(())
     }
 
-    /// The constants that `id` is computed from, if there is nothing else behind it and nothing
-    /// else uses any of it. Anchoring those moves it all.
-    fn floating_constants(&self, id: NodeId) -> Option<Vec<NodeId>> {
+    /// `id` and all behind it, if that is computed from constants alone and nothing else uses any of
+    /// it. Anchoring the constants moves it all.
+    fn floating_nodes(&self, id: NodeId) -> Option<Vec<NodeId>> {
         let (mut nodes, mut members, mut next) = (vec![id], NodeSet::from_iter([id]), 0);
         while let Some(&id) = nodes.get(next) {
             let is_pure =
@@ -286,7 +303,6 @@ impl Body {
         }
         let is_inner = |edge| !self.link(edge).is_dependency() || members.contains(self.user(edge));
         let is_private = nodes.iter().all(|&id| self.uses(id).all(is_inner));
-        nodes.retain(|&id| self.is_constant(id));
         is_private.then_some(nodes)
     }
 }

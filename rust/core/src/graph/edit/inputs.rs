@@ -7,6 +7,7 @@ use crate::{
     Result, bail, error,
     graph::{AttrValue, Body, Link, NodeId, Output, types::Layout},
     ops::{Arg, Signature},
+    tensor::DType,
 };
 
 /// A list argument, and what else its length decides.
@@ -37,6 +38,17 @@ impl Body {
             body.mark_stale_input(edge);
             Ok(())
         })
+    }
+
+    /// The dtype that an input inserted at `slot` must have, if its list asks for one.
+    pub fn inserted_dtype(&self, id: NodeId, slot: usize) -> Option<DType> {
+        let signature = self.signature(id)?;
+        match self.list_arg(id, &signature, slot, true).ok()? {
+            Some(ListArg { arg, .. }) => {
+                arg.dtype.or_else(|| self.attr_or_default(id, arg.type_attr.as_deref()?)?.dtype())
+            }
+            None => self.input_dtype(id, slot),
+        }
     }
 
     pub fn remove_input(&mut self, user: NodeId, slot: usize) -> Result<()> {

@@ -31,6 +31,12 @@ impl Body {
                 bail!(Invalid, "cannot remove {node}: {user} {way_out}");
             }
         }
+        if drop_control && self.has_control_flow() {
+            let waiting = ids.iter().flat_map(|&id| self.consumers(id, Link::is_dependency));
+            for user in self.in_order(waiting.filter(|&user| !doomed.contains(user)).collect()) {
+                self.check_stays_in_frame(user, |link| doomed.contains(link.node()))?;
+            }
+        }
         self.discard(ids);
         Ok(())
     }
@@ -83,7 +89,10 @@ impl Body {
                 self.unlink(edge);
                 for &input in &inputs {
                     let anchor = self.control_anchor(input, id)?;
-                    self.ensure_control(user, anchor);
+                    // An Identity on a Switch can be the anchor itself.
+                    if anchor != user {
+                        self.ensure_control(user, anchor);
+                    }
                 }
             }
             controls.iter().for_each(|&control| self.ensure_control(user, control));

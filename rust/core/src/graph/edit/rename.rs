@@ -6,6 +6,7 @@ use super::naming::check_legal;
 use crate::{
     Result, bail,
     graph::{Attr, Body, Graph, NodeId, Role, Scope, strip_scope},
+    ops::Signature,
 };
 
 const SHARED_NAME: &str = "shared_name";
@@ -38,7 +39,15 @@ impl Body {
     fn holders(&self, key: &str, name: &str) -> Vec<NodeId> {
         let names = self.resource_names.get_or_init(|| {
             let mut names = ResourceNames::new();
-            self.nodes().for_each(|id| self.list_resource_names(id, &mut names));
+            let may_hold = |op: &Signature| [SHARED_NAME, VAR_NAME].iter().any(|key| op.attr(key).is_some());
+            let mut by_op = vec![None; self.symbols.iter().len()];
+            for id in self.nodes() {
+                let op = self.head(id).op;
+                let judge = || self.symbols.get(op).builtin().is_none_or(|op| may_hold(op));
+                if *by_op[op.0 as usize].get_or_insert_with(judge) {
+                    self.list_resource_names(id, &mut names);
+                }
+            }
             names
         });
         let listed = names.get(name).into_iter().flatten().copied();
@@ -112,7 +121,7 @@ impl Graph {
     /// Renames nodes or arguments all at once, so names can be swapped. Costs O(1) for each.
     pub fn rename(&mut self, scope: Scope, renames: &[(NodeId, impl AsRef<str>)]) -> Result<()> {
         let body = self.body(scope)?;
-        let mut attr_edits = Vec::new();
+        let (mut attr_edits, mut pinned, mut unpinned) = (Vec::new(), Vec::new(), HashMap::new());
         for (id, new) in renames.iter().map(|(id, name)| (*id, name.as_ref())) {
             let old = body.name(id);
             match body.attr_standing_for_name(id).filter(|_| old != new) {
@@ -122,13 +131,19 @@ impl Graph {
                     );
                 }
                 // Keeping the old name both holds a sharing together and avoids a new one.
-                Some(key)
+                Some(_)
                     if self.shares_resource(scope, id, old)? || self.shares_resource(scope, id, new)? =>
                 {
-                    attr_edits.push((id, key, old.to_owned()));
+                    pinned.push(id);
                 }
-                _ => {}
+                Some(_) => _ = unpinned.insert(new, id),
+                None => {}
             }
+        }
+        // Whichever node takes the name that another keeps for its resource must keep its own too.
+        while let Some(id) = pinned.pop() {
+            attr_edits.push((id, SHARED_NAME, body.name(id).to_owned()));
+            pinned.extend(unpinned.remove(body.name(id)));
         }
         let renames_argument = renames.iter().any(|&(id, _)| body.role(id) == Role::Argument);
         let function_name = body.function_name().filter(|_| renames_argument).map(str::to_owned);

@@ -2,7 +2,7 @@
 
 use super::frames::{Copies, Place};
 use crate::{
-    Result, bail,
+    Error, Result, bail,
     graph::{Body, Control, EdgeId, Flow, Link, NodeId, Output, Role, accepts},
 };
 
@@ -18,7 +18,9 @@ impl Body {
         let edges = self.movable(old.node, new.node, |link| link == Link::Data(old) && old != new, wanted);
         self.atomically(|body| {
             let mut copies = Copies::new();
-            edges.iter().try_for_each(|&edge| body.feed(edge, new, &mut copies))?;
+            for &edge in &edges {
+                body.feed(edge, new, &mut copies).map_err(|error| body.suggest_exclusion(edge, error))?;
+            }
             Ok(edges.len())
         })
     }
@@ -33,9 +35,17 @@ impl Body {
         let edges = self.movable(old, new, |link| link.is_dependency() && old != new, wanted);
         self.atomically(|body| {
             let mut copies = Copies::new();
-            edges.iter().try_for_each(|&edge| body.move_edge_to(edge, new, &mut copies))?;
+            for &edge in &edges {
+                body.move_edge_to(edge, new, &mut copies)
+                    .map_err(|error| body.suggest_exclusion(edge, error))?;
+            }
             Ok(edges.len())
         })
+    }
+
+    fn suggest_exclusion(&self, edge: EdgeId, error: Error) -> Error {
+        let user = self.name(self.user(edge));
+        Error::new(error.kind(), format!("{error} (exclude='{user}' leaves that node as it is)"))
     }
 
     fn movable(
@@ -120,13 +130,10 @@ impl Body {
                 );
             }
         }
-        let keeps_shapes = self.keeps_shapes(old, new);
         let target = self.place_for(edge);
         let link = self.bring(Link::Data(new), user, target, copies)?;
         self.relink_acyclic(edge, link)?;
-        if !keeps_shapes {
-            self.mark_stale_input(edge);
-        }
+        self.mark_replaced(edge, old, new);
         Ok(())
     }
 

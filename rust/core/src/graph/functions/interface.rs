@@ -7,8 +7,7 @@ use crate::{
     Error, Result, bail, error,
     graph::{
         Attr, AttrValue, Attrs, Body, CallKind, EdgeId, FunctionId, Graph, INPUT_SHAPES, Interface, Link,
-        NewNode, NodeId, OUTPUT_SHAPES, Operand, Output, Role, Scope, body::Task, edit::Copies,
-        is_legal_name,
+        NewNode, NodeId, OUTPUT_SHAPES, Operand, Output, Role, Scope, edit::Copies, is_legal_name,
     },
     tensor::{DType, Shape},
 };
@@ -325,7 +324,7 @@ impl Graph {
             for &(scope, call) in &family.calls {
                 let body = graph.body_mut(scope)?;
                 edit_call(scope, body, call)?;
-                body.pending.0.push(Task::Retyped(call));
+                body.pending.retyped.push(call);
             }
             Ok(())
         })
@@ -515,13 +514,13 @@ impl Body {
     ) -> Result<()> {
         let old = self.dtype(tensor);
         change(self)?;
-        self.pending.0.push(Task::Retyped(tensor.node));
+        self.pending.retyped.push(tensor.node);
         old.filter(|_| cast).map_or(Ok(()), |old| self.cast_edges(tensor, &self.tensor_uses(tensor), old))
     }
 
     fn retype_return(&mut self, id: NodeId, dtype: DType, cast: bool) -> Result<()> {
         self.put_declared_dtype(id, dtype);
-        self.pending.0.push(Task::Retyped(id));
+        self.pending.retyped.push(id);
         let edges = self.data_edges(id).to_vec();
         self.input(id, 0).filter(|_| cast).map_or(Ok(()), |tensor| self.cast_edges(tensor, &edges, dtype))
     }
