@@ -24,6 +24,9 @@ impl Message {
 /// Refuses the files that people most often mistake for a graph.
 pub(super) fn refuse_other_formats(bytes: &[u8]) -> Result<()> {
     const TABLE_MAGIC: [u8; 8] = 0xdb4775248b80fb57_u64.to_le_bytes();
+    let opens_with = |tag: &[u8]| {
+        bytes.trim_ascii_start().get(..tag.len()).is_some_and(|head| head.eq_ignore_ascii_case(tag))
+    };
     let what = match bytes {
         _ if bytes.starts_with(b"version https://git-lfs") => {
             "a Git LFS pointer; fetch the real file with `git lfs pull`"
@@ -32,7 +35,8 @@ pub(super) fn refuse_other_formats(bytes: &[u8]) -> Result<()> {
         [_, _, _, 0, b'T', b'F', b'L', b'3', ..] => "a TFLite model",
         [b'P', b'K', 3, 4, ..] => "a zip archive, such as a .keras file; unpack it, or export a SavedModel",
         [0x1f, 0x8b, ..] => "gzip data; unpack it first",
-        _ if bytes.get(..9).is_some_and(|head| head.eq_ignore_ascii_case(b"<!doctype")) => "a web page",
+        _ if opens_with(b"<!doctype") || opens_with(b"<html") => "a web page",
+        [b'{', ..] => "JSON, such as a Keras or TensorFlow.js model",
         _ if bytes.ends_with(&TABLE_MAGIC) => "a checkpoint, which holds values but no nodes",
         // Both ONNX and SavedModel open with a version number, but only ONNX goes on to field 7.
         [0x08, ..] if wire::repeated(bytes, 7).next().is_some() => "an ONNX model",

@@ -77,6 +77,21 @@ impl Body {
         if let Some(anchor) = self.anchors(tensor).filter(is_free).min() {
             return Ok(anchor);
         }
+        self.push_anchor(tensor)
+    }
+
+    /// Whether `id` only serves to put constant inputs of `node` in the branch of a Switch.
+    pub(super) fn anchors_constants_of(&self, id: NodeId, node: NodeId) -> bool {
+        let holds =
+            |input: Output| self.is_constant(input.node) && self.control_inputs(input.node).any(|c| c == id);
+        self.op(id) == "Identity"
+            && self.input(id, 0).is_some_and(|input| self.flow(input.node) == Some(Flow::Switch))
+            && self.inputs(node).any(holds)
+            && self.uses(id).all(|edge| self.link(edge).data().is_none())
+    }
+
+    /// A new Identity on a Switch's output.
+    pub(super) fn push_anchor(&mut self, tensor: Output) -> Result<NodeId> {
         let Some(dtype) = self.dtype(tensor) else {
             bail!(
                 Invalid,

@@ -219,8 +219,9 @@ impl Body {
             }
             return Ok(link.with_node(copies[&(id, target.region)]));
         }
-        // A node with no other edges simply moves to the frame of its input.
-        if self.dependencies(user).count() > 1 || self.is_used(user) || self.role(user) != Role::Op {
+        // A node with no edges to other nodes simply moves to the frame of its input.
+        let has_inputs = self.dependencies(user).any(|link| self.exists(link.node()));
+        if has_inputs || self.is_used(user) || self.role(user) != Role::Op {
             self.check_same_frame(link, user, target)?;
         }
         Ok(link)
@@ -238,6 +239,17 @@ impl Body {
             if !(has_others && is_constant(self, link)) {
                 target = target.deeper(self.place_of(link));
             }
+        }
+        // If the node is then inserted after a Switch, the Switch's readers come to follow it, so its
+        // constants cannot wait for one that passes data on.
+        if let Some((pivot, gate)) = target.entry.filter(|(pivot, _)| links.contains(&Link::Data(*pivot)))
+            && self.flow(pivot.node) == Some(Flow::Switch)
+            && self.flow(user) != Some(Flow::Merge)
+            && links
+                .iter()
+                .any(|&link| is_constant(self, link) && self.place_of(link).region != target.region)
+        {
+            target.entry = Some((self.push_anchor(pivot)?.output(0), gate));
         }
         let (is_merge, mut copies) = (self.flow(user) == Some(Flow::Merge), Copies::new());
         for link in links {

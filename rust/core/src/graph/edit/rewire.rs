@@ -57,7 +57,11 @@ impl Body {
     ) -> Vec<EdgeId> {
         let mut edges = self.uses_where(old, kind);
         edges.retain(|&edge| {
-            self.user(edge) != new && self.role(self.user(edge)) != Role::Pin && wanted(self.user(edge))
+            let user = self.user(edge);
+            user != new
+                && self.role(user) != Role::Pin
+                && wanted(user)
+                && !self.anchors_constants_of(user, new)
         });
         edges
     }
