@@ -72,7 +72,12 @@ def rename(graph: tfedit.Graph, renames: dict[str, str], scopes: dict[str, str],
 )
 @save_options()
 def extract(
-    graph: tfedit.Graph, names: tuple[str, ...], outputs: tuple[str, ...], inputs: tuple[str, ...], shapes: Shapes, save: Save
+    graph: tfedit.Graph,
+    names: tuple[str, ...],
+    outputs: tuple[str, ...],
+    inputs: tuple[str, ...],
+    shapes: Shapes,
+    save: Save,
 ) -> None:
     """Keep only what the outputs need. Inputs become Placeholders."""
     if not names and not outputs:
