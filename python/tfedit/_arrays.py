@@ -27,7 +27,8 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
 
     if not hasattr(ml_dtypes, name):
         raise EditError(f"the dtype {name} has no NumPy form")
-    return np.dtype(getattr(ml_dtypes, name))
+    scalar_type: type[np.generic] = getattr(ml_dtypes, name)
+    return np.dtype(scalar_type)
 
 
 def dtype_name(value: Any) -> str:

@@ -10,7 +10,7 @@ from tfedit.patterns import matching, rewriting
 Ref: TypeAlias = _core.Node | _core.Output | str
 
 
-class Attrs(_core.Attrs, MutableMapping[str, Any]):  # type: ignore[misc]
+class Attrs(_core.Attrs, MutableMapping[str, Any]):
     """A node's attributes. Strings come as `str`, or as `bytes` where they are not UTF-8."""
 
     __slots__ = ()
@@ -68,4 +68,5 @@ def cut_points(inputs: Ref | Iterable[Ref] | Mapping[Any, Any]) -> list[tuple[Re
     if isinstance(inputs, Ref):
         inputs = [inputs]
     given = inputs if isinstance(inputs, Mapping) else dict.fromkeys(inputs)
-    return [(tensor, *(spec if isinstance(spec, tuple) else (spec, None))) for tensor, spec in given.items()]
+    specs = ((tensor, spec if isinstance(spec, tuple) else (spec, None)) for tensor, spec in given.items())
+    return [(tensor, dtype, shape) for tensor, (dtype, shape) in specs]
