@@ -17,6 +17,7 @@ from tfedit.errors import (
     MissingFileError,
     NotFoundError,
 )
+from tfedit.freezing import FrozenGraph, freeze
 from tfedit.functions import Function, Functions, TensorRef, register_ops
 from tfedit.graph import Graph, Problem, load
 from tfedit.inlining import InlineReport, KeptCall
@@ -40,6 +41,7 @@ __all__ = [
     "FileError",
     "FilePermissionError",
     "FormatError",
+    "FrozenGraph",
     "Function",
     "FunctionRef",
     "Functions",
@@ -61,6 +63,7 @@ __all__ = [
     "__version__",
     "batch",
     "diff",
+    "freeze",
     "load",
     "patterns",
     "register_ops",

@@ -249,6 +249,19 @@ def register_op(op_def: bytes) -> list[str]: ...
 def register_ops(op_list: bytes) -> list[str]: ...
 def registered_ops() -> bytes: ...
 
+# Freezing
+
+def attach_checkpoint(graph: Body, path: _Path) -> None: ...
+def pin_inputs(graph: Body, pins: Sequence[tuple[_Ref, Any]]) -> int: ...
+def freeze_graph(
+    graph: Body,
+    target: str | Sequence[_Ref],
+    pins: Sequence[tuple[_Ref, Any]],
+    state: str,
+    variables: tuple[_Refs, bool],
+    keep_devices: bool,
+) -> tuple[Store, list[tuple[str, NDArray[Any]]], list[str]]: ...
+
 # Inlining
 
 _InlineReport: TypeAlias = tuple[int, list[tuple[str, str | None, str, str]]]

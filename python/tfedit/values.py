@@ -130,3 +130,14 @@ def _list_kind(items: Iterable[Any]) -> str:
     if kinds == {"int", "float"}:
         return "list(float)"
     return "list(shape)" if "list" in kinds else "list"
+
+
+def parse_literal(text: str) -> Any:
+    """A value from a command line: a number, `true`, `false` or a list as JSON has them, or else a string."""
+    import json
+
+    try:
+        value = json.loads(text.lower() if text.lower() in ("true", "false") else text)
+    except ValueError:
+        return text.encode()
+    return value.encode() if isinstance(value, str) else value

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 import tfedit
-from tfedit.cli import batch, check, edit, info, inline, inspect, transform
+from tfedit.cli import batch, check, edit, freeze, info, inline, inspect, transform
 from tfedit.cli.common import printable
 
 
@@ -35,3 +35,4 @@ main.add_command(inspect.diff)
 main.add_command(inspect.draw)
 main.add_command(batch.batch)
 main.add_command(inline.inline)
+main.add_command(freeze.freeze)

@@ -5,6 +5,7 @@ mod attrs;
 mod body;
 mod errors;
 mod files;
+mod freeze;
 mod functions;
 mod graph;
 mod handle;
@@ -42,6 +43,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     storage::register(module)?;
     functions::register(module)?;
     inline::register(module)?;
+    freeze::register(module)?;
 
     graph::register(module)
 }

@@ -166,6 +166,12 @@ impl Body {
         wire::integer(self.arg_def(id), arg_def::TYPE).filter(|&number| number != 0).map(|n| DType(n as i32))
     }
 
+    /// The slots of each of the op's input arguments.
+    pub fn input_arg_slots(&self, id: NodeId) -> Option<Vec<Range<usize>>> {
+        let signature = self.signature(id)?;
+        Some(Layout::of(&signature.inputs, &signature, self.record(id))?.ranges().collect())
+    }
+
     /// The dtype that the node asks of this input.
     pub fn input_dtype(&self, id: NodeId, slot: usize) -> Option<DType> {
         if self.role(id) == Role::Return {

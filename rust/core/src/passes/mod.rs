@@ -13,3 +13,6 @@ pub mod diff;
 pub mod effects;
 pub mod inline;
 pub mod picture;
+
+pub mod freeze;
+pub mod pin;

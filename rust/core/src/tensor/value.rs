@@ -72,11 +72,11 @@ impl Tensor {
         Self::from_values(Vec::new(), &[value])
     }
 
-    /// Zeros or empty strings of the same dtype and shape, stored in a few bytes.
-    pub fn zeros_like(&self) -> Result<Self> {
-        let shape = Some(self.shape().to_proto());
-        let message =
-            crate::proto::TensorProto { dtype: self.dtype.0, tensor_shape: shape, ..Default::default() };
+    /// Zeros or empty strings, stored in a few bytes. An unknown size counts as 0, an unknown rank too.
+    pub fn zeros(dtype: DType, shape: &Shape) -> Result<Self> {
+        let dims: Vec<_> = shape.dims().unwrap_or_default().iter().map(|&size| size.max(0)).collect();
+        let tensor_shape = Some(Shape::from(dims).to_proto());
+        let message = crate::proto::TensorProto { dtype: dtype.0, tensor_shape, ..Default::default() };
         Self::decode(&prost::Message::encode_to_vec(&message).into())
     }
 

@@ -175,6 +175,11 @@ impl Body {
         self.place_of(link).region.frame != 0
     }
 
+    /// Whether the tensor or control edge arrives inside a v1 loop or branch.
+    pub fn is_inside(&mut self, link: Link) -> bool {
+        self.place_of(link).region.depth > 0
+    }
+
     /// Whether the node is inside a v1 loop or branch.
     pub fn is_in_control_flow(&mut self, id: NodeId) -> bool {
         self.place_of_node(id).region.depth > 0

@@ -31,7 +31,7 @@ impl Body {
     }
 
     /// Points every mention of the functions at their new names.
-    fn rename_callees(&mut self, id: NodeId, renames: &BTreeMap<String, String>) -> Result<()> {
+    pub(crate) fn rename_callees(&mut self, id: NodeId, renames: &BTreeMap<String, String>) -> Result<()> {
         if let Some(new) = renames.get(self.op(id)).filter(|_| self.role(id) == Role::Op) {
             self.put_op(id, new);
         }

@@ -9,3 +9,5 @@ mod manage;
 
 pub use convert::FunctionSpec;
 pub use interface::Feed;
+pub(crate) use interface::READ_ONLY_INPUTS;
+pub(crate) use manage::free_name;

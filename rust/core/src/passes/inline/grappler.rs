@@ -150,8 +150,10 @@ fn fill_defaults_and_hold_back(body: &mut Body, held: &mut Vec<Tensor>) -> Resul
     for id in body.nodes().collect::<Vec<_>>() {
         body.fill_default_attrs(id);
         if let Some(value) = body.constant(id)?.filter(|value| value.stored_size() >= SMALLEST_HELD) {
-            let attrs =
-                body.copy_attrs(id).with("value", value.zeros_like()?)?.with(HELD, held.len() as i64)?;
+            let attrs = body
+                .copy_attrs(id)
+                .with("value", Tensor::zeros(value.dtype(), &value.shape())?)?
+                .with(HELD, held.len() as i64)?;
             body.put_attrs(id, attrs);
             held.push(value);
         }
