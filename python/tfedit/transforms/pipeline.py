@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
@@ -12,6 +11,8 @@ from tfedit.errors import EditError, Error, NotFoundError
 from tfedit.transforms.syntax import Call, parse
 
 if TYPE_CHECKING:
+    from inspect import Parameter
+
     from tfedit.graph import Graph
 
 Refs: TypeAlias = Node | Output | str | Iterable[Node | Output | str]
@@ -116,6 +117,8 @@ class _Stage:
     """A step with its options checked and converted."""
 
     def __init__(self, call: Call) -> None:
+        import inspect
+
         self.name, self.step, texts = call.step, _find_step(call.step), dict(call.options)
         _, *parameters = inspect.signature(self.step).parameters.values()
         self.ends = [parameter.name for parameter in parameters if parameter.name in _ENDS]
@@ -134,7 +137,7 @@ class _Stage:
             raise EditError(f"{self.name}: {error}") from None
 
 
-def _kind(parameter: inspect.Parameter) -> str:
+def _kind(parameter: Parameter) -> str:
     return str(type(parameter.default) if parameter.annotation is parameter.empty else parameter.annotation)
 
 
@@ -156,6 +159,8 @@ class _End:
 
 
 def as_list(refs: Refs) -> list[Node | Output | str]:
+    if isinstance(refs, Mapping):
+        raise EditError("give only names here; dtypes and shapes are options of strip_unused_nodes")
     return [refs] if isinstance(refs, Node | Output | str) else list(refs)
 
 

@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 use super::{
     Body, EdgeId, Interface, Link, NodeId,
     body::{Head, Stale},
+    bulk::Discarded,
 };
 use crate::Result;
 
@@ -26,6 +27,7 @@ pub(super) enum Undo {
     Unlinked { edge: EdgeId, slot: usize },
     UnlinkedMany { user: NodeId, edges: SmallVec<[EdgeId; 4]> },
     Relinked { edge: EdgeId, link: Link, has_explicit_port: bool },
+    Discarded(Box<Discarded>),
     Interface(Box<Interface>),
     Order(Arc<[NodeId]>),
     NameCounter(String, u32),
@@ -100,6 +102,7 @@ impl Body {
                 Undo::Relinked { edge, link, has_explicit_port } => {
                     self.move_edge(edge, link, has_explicit_port)
                 }
+                Undo::Discarded(taken) => self.restore_many(*taken),
                 Undo::Interface(interface) => self.interface = Some(*interface),
                 Undo::Order(order) => drop(self.replace_order(order)),
                 Undo::NameCounter(prefix, count) => drop(self.name_counters.insert(prefix, count)),

@@ -5,6 +5,7 @@
 
 mod attr;
 mod body;
+mod bulk;
 mod calls;
 mod check;
 mod codec;

@@ -129,6 +129,11 @@ impl NameIndex {
         }
     }
 
+    /// For an index without namesakes.
+    pub fn retain(&mut self, stays: impl Fn(NodeId) -> bool) {
+        self.table.retain(|&mut (id, _)| stays(id));
+    }
+
     /// All entries with this name, if there are several.
     pub fn namesakes(&self, name: &str, texts: &Texts, nodes: &[Node]) -> Vec<NodeId> {
         let others = self.shadowed.get(name).into_iter();

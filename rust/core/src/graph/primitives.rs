@@ -393,7 +393,7 @@ impl Body {
         }
     }
 
-    fn leave_uses(&mut self, edge: EdgeId) {
+    pub(super) fn leave_uses(&mut self, edge: EdgeId) {
         let Edge { link, user, previous_use, next_use, .. } = self.edges[edge.index()];
         self.edges[edge.index()].is_linked = false;
         match previous_use {

@@ -33,15 +33,14 @@ pub(super) fn sweep(body: &mut Body, mut candidates: Vec<NodeId>, spared: &Spare
     retire(body, &dead);
 }
 
-/// Removes nodes. Those that were colocated through them stay colocated with each other.
+/// Removes distinct nodes. Those that were colocated through them stay colocated with each other.
 pub(super) fn retire(body: &mut Body, ids: &[NodeId]) {
     let (doomed, mut seen) = (NodeSet::from_iter(ids.iter().copied()), NodeSet::default());
     let is_colocation = |&edge: &_| !body.link(edge).is_dependency();
     let mut joins = Vec::new();
     let mut stack = Vec::new();
-    for &id in ids {
-        let is_named = || body.uses(id).filter(is_colocation).any(|edge| !doomed.contains(body.user(edge)));
-        if !is_named() || !seen.insert(id) {
+    for id in groups_left_behind(body, ids, &doomed) {
+        if !seen.insert(id) {
             continue;
         }
         let (mut targets, mut members) = (Vec::new(), Vec::new());
@@ -59,13 +58,24 @@ pub(super) fn retire(body: &mut Body, ids: &[NodeId]) {
         let survivors = [body.in_order(targets), body.in_order(members)].concat();
         joins.extend(survivors.iter().map(|&other| (other, survivors[0])));
     }
-    body.discard(ids);
+    body.discard_many(ids, &doomed);
     for (member, leader) in joins {
         let link = Link::Colocation(leader);
         if member != leader && body.role(member) == Role::Op && body.find_edge(member, link).is_none() {
             body.push_link(member, link);
         }
     }
+}
+
+/// The doomed nodes that others are colocated with, found from whichever side has fewer.
+fn groups_left_behind(body: &Body, ids: &[NodeId], doomed: &NodeSet) -> Vec<NodeId> {
+    if ids.len() > body.id_limit() / 2 {
+        let targets =
+            body.entries().filter(|&id| !doomed.contains(id)).flat_map(|id| body.colocation_targets(id));
+        return targets.filter(|&id| doomed.contains(id)).collect();
+    }
+    let outlives = |edge| !body.link(edge).is_dependency() && !doomed.contains(body.user(edge));
+    ids.iter().copied().filter(|&id| body.uses(id).any(outlives)).collect()
 }
 
 /// Drops the control edges into these nodes that moving edges has doubled.

@@ -1,7 +1,7 @@
 //! Keeping only what the outputs need, in place.
 
 use crate::{
-    Result, bail,
+    Result, bail, error,
     graph::{Body, Cut, Graph, Link, NodeId, NodeSet, Role, Scope, accepts},
     passes::{
         boundary::{Boundary, each_scope},
@@ -82,12 +82,16 @@ fn make_placeholder(body: &mut Body, cut: &Cut, is_in_place: bool, live: &NodeSe
         body.unlink_where(old, Link::is_dependency);
         return Ok(old);
     }
-    let (attrs, dtype) = (body.placeholder_attrs(cut)?, body.cut_dtype(cut)?);
+    let name = body.tensor_name(cut.tensor);
+    let dtype = body.cut_dtype(cut).map_err(|_| {
+        error!(Invalid, "the dtype of the input '{name}' is unknown; give the option type or type_for_name")
+    })?;
+    let attrs = body.placeholder_attrs(cut)?;
     let is_reshaped = cut.shape.is_some() && cut.shape != body.shape(cut.tensor);
     for edge in body.tensor_uses(cut.tensor).into_iter().filter(|&edge| live.contains(body.user(edge))) {
         let expected = body.input_dtype(body.user(edge), body.slot(edge));
         if let Some(expected) = expected.filter(|&expected| !accepts(expected, dtype)) {
-            let (name, user) = (body.tensor_name(cut.tensor), body.describe(body.user(edge)));
+            let user = body.describe(body.user(edge));
             bail!(Invalid, "the input '{name}' cannot be a {dtype} Placeholder: {user} needs {expected}");
         }
     }
