@@ -1,5 +1,6 @@
 """The structural steps, judged by TensorFlow and the Graph Transform Tool, and pipelines of them."""
 
+import contextlib
 import json
 
 import numpy as np
@@ -293,6 +294,26 @@ def test_signatures_stand_for_inputs_and_outputs():
     assert seen == [["x:0"], ["Identity:0", "y:0"]]
     assert not graph.find(op=["Exp", "CheckNumerics"])
     np.testing.assert_array_equal(run(graph, "y:0", {"x:0": X}), run(build(plain), "y:0", {"x:0": X}))
+
+
+@pytest.mark.parametrize("control_flow", [contextlib.nullcontext, v1_control_flow])
+def test_set_pins_an_input_and_drops_the_dead_branch(control_flow):
+    def make():
+        x, training = (
+            tf1.placeholder(tf.float32, [], name="x"),
+            tf1.placeholder(tf.bool, [], name="mode/training"),
+        )
+        tf.identity(tf.cond(training, lambda: x + tf.random.normal([]), lambda: -x), name="y")
+
+    with control_flow():
+        graph = build(make)
+    twin = graph.copy()
+    graph.transform("set(mode/training=false) optimize_for_inference", ["x", "mode/training"], "y")
+    assert [node.op for node in graph] == ["Placeholder", "Neg", "Identity"]
+    twin.signatures["serve"] = tfedit.Signature({"x": "x", "training": "mode/training"}, {"y": "y"})
+    assert transforms.set(twin, training=False) > 1
+    assert list(twin.signatures["serve"].inputs) == ["x"]
+    assert run(graph, "y:0", {"x:0": 2}) == run(twin, "y:0", {"x:0": 2}) == -2
 
 
 def test_command_line(tmp_path):

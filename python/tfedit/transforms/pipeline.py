@@ -122,7 +122,8 @@ class _Stage:
         self.name, self.step, texts = call.step, _find_step(call.step), dict(call.options)
         _, *parameters = inspect.signature(self.step).parameters.values()
         self.ends = [parameter.name for parameter in parameters if parameter.name in _ENDS]
-        named = {p.name: p for p in parameters if p.kind != p.VAR_KEYWORD and p.name not in _ENDS}
+        by_keyword = (p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY))
+        named = {parameter.name: parameter for parameter in by_keyword if parameter.name not in _ENDS}
         takes_any = any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters)
         try:
             self.ignores_errors = _convert("ignore_errors", texts.pop("ignore_errors", ["false"]), "bool")
@@ -147,7 +148,7 @@ class _End:
     def __init__(self, ref: Node | Output | str) -> None:
         self.text = ref if isinstance(ref, str) else ref.name
         self.node: Node | None = None
-        self.is_gone = False
+        self.is_gone = self.was_placeholder = False
 
     def follow(self, graph: Graph) -> None:
         name, colon, port = self.text.removeprefix("^").partition(":")
@@ -156,6 +157,8 @@ class _End:
         self.is_gone = self.node is not None and self.node not in graph
         if self.node and not self.is_gone:
             self.text = self.node.name + colon + port
+            self.was_placeholder |= self.node.op.startswith("Placeholder")
+            self.is_gone = self.was_placeholder and self.node.op == "Const"
 
 
 def as_list(refs: Refs) -> list[Node | Output | str]:

@@ -7,12 +7,13 @@ returns how many nodes it changed or removed.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from tfedit._core import Steps
+from tfedit._core import Steps, pin_inputs
 from tfedit.errors import EditError
 from tfedit.transforms.pipeline import Refs, Report, as_list, register, transform
+from tfedit.values import parse_literal
 
 if TYPE_CHECKING:
     from tfedit.graph import Graph
@@ -184,6 +185,25 @@ def inline(graph: Graph, aggressive: bool = False, *, inputs: Refs = (), outputs
 
 
 inline_partitionedcall = register(inline, "inline_partitionedcall")
+
+
+@register
+def set(graph: Graph, values: Mapping[Any, Any] | None = None, /, **named: Any) -> int:
+    """Pins inputs to constants, as in set(training=false), and removes the branches that are then dead.
+
+    An input is a tensor or the key of a signature's input. A `str` is read as on the command line.
+    """
+    keys = {
+        key: tensor for signature in graph.signatures.values() for key, tensor in signature.inputs.items()
+    }
+    pins = []
+    for key, value in {**(values or {}), **named}.items():
+        tensor = graph.tensor(keys.get(key, key))
+        if isinstance(value, str):
+            is_word = tensor.dtype == "string" and not value.startswith("[")
+            value = value.encode() if is_word else parse_literal(value)
+        pins.append((tensor, value))
+    return len(pins) + pin_inputs(graph, pins)
 
 
 @register
