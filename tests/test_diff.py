@@ -356,3 +356,9 @@ def test_collections_and_bare_checkpoints(tmp_path):
     ]
     a, b = (tf.train.Checkpoint(v=tf.Variable(value)).write(tmp_path / f"c{value}") for value in (1, 4))
     assert [(c.key, c.max_difference) for c in tfedit.diff(a, b)] == [("v/.ATTRIBUTES/VARIABLE_VALUE", 3)]
+
+
+def test_long_values_are_shown_where_they_differ():
+    before, after = (f"{'a' * 500}{middle}{'z' * 500}" for middle in ("OLD", "NEW"))
+    line = str(tfedit.Change("signature", None, "f", None, before, after, None, None))
+    assert len(line) < 400 and "aOLDz" in line and "aNEWz" in line

@@ -180,3 +180,22 @@ def test_what_is_missing_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "graphviz", None)
     with pytest.raises(tfedit.MissingExtraError, match="`draw` extra"):
         tower(1).draw()
+
+
+def test_a_function_keeps_its_variables_with_their_readers(tmp_path):
+    g = tfedit.Graph()
+    f = g.functions.add("f")
+    last = f.add_argument("x", "float32")
+    for layer in range(3):
+        handle = f.add_argument(f"handle_{layer}", "resource")
+        value = f.add("ReadVariableOp", [handle], name=f"layer_{layer}/read", attrs={"dtype": "float32"})
+        last = f.add("Mul", [last, value], name=f"layer_{layer}/mul")
+    f.add_output(last, "y")
+    assert list(boxes(f.draw(max_nodes=5))) == ["x", "layer_0/", "layer_1/", "layer_2/", "y"]
+    assert {"handle_1", "read", "mul"} <= set(boxes(f.draw()))
+    g.save(model := str(tmp_path / "model.pb"))
+    assert CliRunner().invoke(main, ["draw", model, "--function", "f"]).stdout == f.draw().dot
+
+    other = g.copy()
+    other.functions["f"].rename("layer_1/mul", "product")
+    assert "function f" in tfedit.diff(g, other).draw().dot

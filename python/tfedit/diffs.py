@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tfedit import _core
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from tensorflow.core.framework.graph_pb2 import GraphDef
 
 MOST_ROWS = 20
+LONGEST_VALUE = 160
 BLOCK = 4096
 
 TITLES = {
@@ -68,8 +70,8 @@ class Change(NamedTuple):
 
     def _what(self) -> str:
         if self.sign != "~":
-            return f"{self.before or self.after}"
-        before, after = self.before or "(none)", self.after or "(none)"
+            return abridged(self.before or "", self.after or "")[self.sign == "+"]
+        before, after = abridged(self.before or "(none)", self.after or "(none)")
         parts = [before if before == after else f"{before} -> {after}"]
         if self.changed_elements is not None:
             parts.append(f"{self.changed_elements:,} changed")
@@ -77,6 +79,16 @@ class Change(NamedTuple):
             parts.append(f"largest difference {self.max_difference:.6g}")
         is_plain_value = self.kind == "weights" and self.key == "value"
         return (f"{self.key}: " if self.key and not is_plain_value else "") + ", ".join(parts)
+
+
+def abridged(*texts: str) -> list[str]:
+    """Long texts, cut to where they start to differ."""
+    if max(map(len, texts)) <= LONGEST_VALUE:
+        return list(texts)
+    shared = sum(1 for _ in takewhile(lambda column: len(set(column)) == 1, zip(*texts, strict=False)))
+    start = max(0, shared - LONGEST_VALUE // 4)
+    stop = start + LONGEST_VALUE
+    return ["..." * bool(start) + text[start:stop] + "..." * (len(text) > stop) for text in texts]
 
 
 class Diff:

@@ -23,6 +23,7 @@ FORMATS = {".svg": "svg", ".dot": "dot", ".gv": "dot", ".png": "png", ".pdf": "p
 FONT = "Helvetica,Arial,sans-serif"
 INK, GREY = "#1f2328", "#57606a"
 LINE_WIDTH, LONGEST_TEXT = 44, 130
+LOOSE_COLUMNS = 4
 
 FIGURES = {
     "op": {"shape": "box", "style": "rounded,filled", "fillcolor": "#ffffff"},
@@ -167,6 +168,12 @@ def digraph(items: list[Any], frames: list[Any], arrows: list[Any], notes: list[
     for source, target, line, mark, count, port in arrows:
         note = f" {count:,} edges" if count > 1 else f" :{port}" if port else None
         root.edge(f"n{source}", f"n{target}", note, **LINES[line] | MARKS[mark] | {"fillcolor": None})
+    # Boxes without arrows would make one long row, and dot's own packing crashes on outlines.
+    loose = sorted(set(range(len(items))).difference(*(arrow[:2] for arrow in arrows)))
+    for frame in outlines:
+        row = [index for index in loose if items[index][4] == frame]
+        for above, below in zip(row, row[LOOSE_COLUMNS:], strict=False):
+            root.edge(f"n{above}", f"n{below}", style="invis")
     if caption:
         root.attr(label=f"<<BR/>{markup(caption, wrap=False)}>")
     return root

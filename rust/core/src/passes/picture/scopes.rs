@@ -8,6 +8,7 @@ use super::{Figure, Frame, Item, Mark, Picture, counted, is_drawn};
 use crate::{
     Error, Result,
     graph::{Body, NodeId, Role, strip_scope},
+    tensor::DType,
 };
 
 /// Nodes that would share a box.
@@ -27,7 +28,7 @@ pub fn overview(body: &Body, scope: &str, most: usize) -> Result<Picture> {
     let scope = scope.trim_end_matches('/');
     let mut nodes = flow_order(body);
     nodes.retain(|&id| {
-        is_drawn(body, id) && (scope.is_empty() || strip_scope(body.name(id), scope).is_some())
+        is_drawn(body, id) && (scope.is_empty() || strip_scope(home(body, id), scope).is_some())
     });
     if nodes.is_empty() && !scope.is_empty() {
         let scopes = body.nodes().filter_map(|id| Some(body.name(id).rsplit_once('/')?.0));
@@ -52,7 +53,7 @@ fn flow_order(body: &Body) -> Vec<NodeId> {
     let mut order = body.dependency_order();
     let (mut is_weight, mut times) = (vec![false; body.id_limit()], vec![0; body.id_limit()]);
     for &id in &order {
-        let is_source = body.role(id) != Role::Op || body.is_placeholder(id);
+        let is_source = body.is_placeholder(id) || body.role(id) != Role::Op && !is_handle_argument(body, id);
         is_weight[id.index()] = !is_source && body.inputs(id).all(|input| is_weight[input.node.index()]);
         times[id.index()] =
             body.dependencies(id).map(|link| times[link.node().index()] + 1).max().unwrap_or(0u32);
@@ -66,22 +67,44 @@ fn flow_order(body: &Body) -> Vec<NodeId> {
     order
 }
 
+/// A variable that a function captures. There may be hundreds, with names outside any scope.
+fn is_handle_argument(body: &Body, id: NodeId) -> bool {
+    body.role(id) == Role::Argument && body.declared_dtype(id) == Some(DType::RESOURCE)
+}
+
+/// The name that decides the entry's box: its own, or for a captured variable its reader's.
+fn home(body: &Body, id: NodeId) -> &str {
+    let users = is_handle_argument(body, id).then(|| body.uses(id).map(|edge| body.user(edge)));
+    let readers = users.into_iter().flatten().filter(|&user| body.name(user).contains('/'));
+    body.name(readers.min().unwrap_or(id))
+}
+
 /// Opens scopes, the largest first, while their contents fit.
 fn open<'b>(body: &'b Body, root: Group<'b>, most: usize, frames: &mut Vec<Frame>) -> Vec<Group<'b>> {
     let total = root.nodes.len();
     let mut groups = vec![Some(root)];
     let (mut queue, mut count) = (BinaryHeap::from([(total, Reverse(0))]), 1);
+    let mut largest_closed = 0;
     while let Some((size, Reverse(position))) = queue.pop() {
+        // Detail in a small scope would only distract from a far larger one that is a single box.
+        if size * MOST_CONTRAST < largest_closed {
+            break;
+        }
         let can_open = |group: &mut Group| {
             let depth = std::iter::successors(group.frame, |&frame| frames[frame].parent).count();
             group.last_name.is_none() && (position == 0 || group.nodes.len() > 1) && depth < DEEPEST_OUTLINE
         };
-        let Some(group) = groups[position].take_if(can_open) else { continue };
-        let (mut parts, room) = (group.parts(body), most + 1 - count);
+        let Some(group) = groups[position].take_if(can_open) else {
+            largest_closed = largest_closed.max(size);
+            continue;
+        };
+        // Many boxes on one level tend to stand in a row, which is only worth it to show everything.
+        let widest = if total <= most { most } else { (most / 3).max(FEWEST_RUNS * 2) };
+        let (mut parts, room) = (group.parts(body), widest.min(most + 1 - count));
         // A scope that only holds one other takes its name along, rather than an outline of its own.
         if let [only] = &mut parts[..]
             && only.nodes.len() > 1
-            && let Some(name) = body.name(only.nodes[0]).get(group.start()..only.inner_start - 1)
+            && let Some(name) = home(body, only.nodes[0]).get(group.start()..only.inner_start - 1)
         {
             queue.push((size, Reverse(position)));
             groups[position] = Some(Group { name, inner_start: only.inner_start, ..group });
@@ -90,11 +113,11 @@ fn open<'b>(body: &'b Body, root: Group<'b>, most: usize, frames: &mut Vec<Frame
         // A scope that holds most of the graph is better shown in runs than as one box.
         let is_main = position == 0 || 2 * size > total && room >= FEWEST_RUNS;
         if parts.len() > room && !is_main {
-            groups[position] = Some(group);
+            (groups[position], largest_closed) = (Some(group), largest_closed.max(size));
             continue;
         }
         if parts.len() > room {
-            parts = runs(parts, room.min(most.div_ceil(3)));
+            parts = runs(parts, room.min((widest * 2).div_ceil(3)));
         }
         let mut frame = group.frame;
         if !group.name.is_empty() {
@@ -110,6 +133,7 @@ fn open<'b>(body: &'b Body, root: Group<'b>, most: usize, frames: &mut Vec<Frame
     groups.into_iter().flatten().collect()
 }
 
+const MOST_CONTRAST: usize = 4;
 const FEWEST_RUNS: usize = 4;
 const DEEPEST_OUTLINE: usize = 6;
 
@@ -143,7 +167,7 @@ impl<'b> Group<'b> {
         let (mut parts, mut positions) = (Vec::new(), HashMap::new());
         let mut places = Vec::with_capacity(self.nodes.len());
         for &id in &self.nodes {
-            let inner = body.name(id).get(self.inner_start..).filter(|_| body.role(id) != Role::Return);
+            let inner = home(body, id).get(self.inner_start..).filter(|_| body.role(id) != Role::Return);
             let name = inner.and_then(|inner| inner.split('/').next());
             let mut start = |name: &'b str| {
                 let inner_start = self.inner_start + name.len() + 1;
@@ -153,6 +177,7 @@ impl<'b> Group<'b> {
             let position = match name {
                 Some(name) => *positions.entry(name).or_insert_with(|| start(name)),
                 None if body.role(id) == Role::Return => start(body.name(id)),
+                None if body.role(id) == Role::Argument => start(body.name(id)),
                 // The node that has the name of the scope itself.
                 None => start(self.name),
             };
@@ -176,7 +201,7 @@ impl<'b> Group<'b> {
         }
         let mut counts = HashMap::<&str, usize>::new();
         self.nodes.iter().for_each(|&id| *counts.entry(body.op(id)).or_default() += 1);
-        let is_plumbing = |op| matches!(op, "" | "Const" | "Identity" | "NoOp" | "ReadVariableOp");
+        let is_plumbing = |op| matches!(op, "" | "_Arg" | "Const" | "Identity" | "NoOp" | "ReadVariableOp");
         let mut ops: Vec<_> = counts.into_iter().collect();
         ops.sort_unstable_by_key(|&(op, count)| (is_plumbing(op), Reverse(count), op));
         let ops: Vec<_> = ops.iter().map(|&(op, _)| op).filter(|op| !op.is_empty()).take(3).collect();
