@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import tfedit
-from judge import build, run, session, tf1, v1_control_flow
+from judge import CALLS_AS_CALLS, build, run, session, tf1, v1_control_flow
 from tensorflow.python.framework import function as legacy
 
 CALLS = ["PartitionedCall", "StatefulPartitionedCall"]
@@ -84,12 +84,7 @@ def behaviour(graph, **config):
 @pytest.mark.parametrize("seed", range(12))
 def test_generated_programs_keep_outputs_and_effects(seed):
     original = build(lambda: random_program(seed))
-    # Left on, TensorFlow's own inlining would be judged too, and it lets reads overtake writes.
-    calls_as_calls = {
-        "rewrite_options": {"disable_meta_optimizer": True},
-        "optimizer_options": {"opt_level": "L0"},
-    }
-    expected, sizes = behaviour(original, graph_options=calls_as_calls), []
+    expected, sizes = behaviour(original, graph_options=CALLS_AS_CALLS), []
     for options in ENGINES:
         graph = original.copy()
         assert graph.inline(**options).kept == []

@@ -27,7 +27,7 @@ class FrozenGraph(Graph):
     initial_state: dict[str, NDArray[Any]]
     """With `state="io"`, the first value to feed for each key that is both an input and an output."""
     notes: list[str]
-    """The writes that were dropped."""
+    """The writes that were dropped, and the like."""
 
 
 def freeze(

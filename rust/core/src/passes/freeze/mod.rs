@@ -84,6 +84,8 @@ struct Freezer<'a> {
     initializers: HashSet<Site>,
     /// Why a resource cannot be frozen, should the outputs turn out to need it.
     obstacles: HashMap<NodeId, Error>,
+    /// Notes on resources, in the same case.
+    remarks: Vec<(NodeId, String)>,
     /// Nodes that no longer touch state, so that nothing needs to wait for them.
     disarmed: HashSet<Site>,
     initial_state: Vec<(String, Tensor)>,
@@ -102,6 +104,7 @@ pub fn freeze(model: &mut Graph, options: &Options) -> Result<Frozen> {
         assets: HashMap::new(),
         initializers: HashSet::new(),
         obstacles: HashMap::new(),
+        remarks: Vec::new(),
         disarmed: HashSet::new(),
         initial_state: Vec::new(),
         notes: Vec::new(),
@@ -115,6 +118,9 @@ impl Freezer<'_> {
     /// Leaves what the outputs need, inlined, with the set-up of its resources tied to them.
     fn isolate(&mut self) -> Result<()> {
         self.graph.drop_model();
+        if let Target::Signature(name) = &self.options.target {
+            self.bind_captures(name)?;
+        }
         self.open_interface()?;
         let setup = self.hold_setup()?;
         self.prune()?;
@@ -123,6 +129,8 @@ impl Freezer<'_> {
         self.decide_branches()?;
         self.attach_setup(setup)?;
         self.prune()?;
+        let remarks = self.remarks.iter().filter(|(id, _)| self.graph.main().exists(*id));
+        self.notes.extend(remarks.map(|(_, note)| note.clone()));
         self.check_inputs()
     }
 

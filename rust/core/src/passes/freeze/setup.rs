@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     Error, Result, bail, error,
-    graph::{Body, Link, NodeId, NodeSet, Output, Role, Scope},
+    graph::{Body, Link, NodeId, NodeSet, Role, Scope},
     ops::builtin,
     tensor::{DType, Tensor},
 };
@@ -51,6 +51,28 @@ impl Freezer<'_> {
             steps,
             handles: created.map(|id| (hold(Role::Return, Link::Data(id.output(0))), id)).collect(),
         })
+    }
+
+    /// Where a signature's call is fed a variable that nothing restores, as in the export of a sharded
+    /// one, feeds it what `tf.saved_model.load` does.
+    pub(super) fn bind_captures(&mut self, signature: &str) -> Result<()> {
+        let (model, main) = (self.model, self.graph.main_mut());
+        let is_lost = |id| model.main().is_variable(id) && model.stored_slots(id).is_err();
+        let Ok(Some(bound)) = model.signature_function(signature) else { return Ok(()) };
+        for call in main.with_ops(&["StatefulPartitionedCall"]) {
+            let edges = if model.callees(main, call) == [bound.function] {
+                main.data_edges(call).to_vec()
+            } else {
+                Vec::new()
+            };
+            for (edge, capture) in edges.into_iter().rev().zip(bound.captures.iter().rev()) {
+                if let Some(tensor) = capture.tensor.filter(|_| is_lost(main.link(edge).node())) {
+                    main.relink(edge, Link::Data(tensor));
+                    main.mark_stale_input(edge);
+                }
+            }
+        }
+        Ok(())
     }
 
     pub(super) fn attach_setup(&mut self, held: Held) -> Result<()> {
@@ -149,22 +171,32 @@ impl Freezer<'_> {
         let is_plain = writes.len() == 1 && write.scope == Scope::Main && is_plain(self.graph.main_mut());
         let main = self.graph.main();
         let value = is_plain.then(|| main.input(write.node, 1)).flatten();
-        let is_repeatable = |value: &Output| {
-            let is_random = |id| main.op(id).contains("Random") || main.op(id) == "TruncatedNormal";
-            let mut behind =
-                main.ancestors(&[value.node], Link::is_dependency).into_iter().chain([value.node]);
-            behind.all(|id| {
-                !(is_random(id) && main.signature(id).is_some_and(|s| s.is_stateful))
-                    && resource.main_sources().all(|own| own != id)
-            })
+        let behind = value
+            .map(|value| [main.ancestors(&[value.node], Link::is_dependency), vec![value.node]].concat());
+        let behind = behind.filter(|behind| resource.main_sources().all(|own| !behind.contains(&own)));
+        let is_drawn = |&id: &NodeId| {
+            (main.op(id).contains("Random") || main.op(id) == "TruncatedNormal")
+                && main.signature(id).is_some_and(|s| s.is_stateful)
         };
-        let (Some(source), Some(value)) = (source, value.filter(is_repeatable)) else {
+        let is_random = behind.as_ref().is_some_and(|behind| behind.iter().any(is_drawn));
+        let has_value =
+            |&source: &NodeId| !is_random || self.initial(resource, (Scope::Main, source)).is_ok();
+        let (Some(source), Some(value)) = (source.filter(has_value), behind.and(value)) else {
             return Err(
                 self.needs_setup(resource.source_sites().next().unwrap_or(write.site()), write.site())?
             );
         };
         let main = self.graph.main_mut();
-        main.push_link(source, Link::Data(value));
+        if is_random {
+            // Every load would give other values, and the checkpoint's are the only ones on record.
+            let note = format!(
+                "took '{}' from the checkpoint, although the init op draws it anew at random",
+                main.name(source)
+            );
+            self.remarks.push((source, note));
+        } else {
+            main.push_link(source, Link::Data(value));
+        }
         main.become_identity(write.node, 1, main.variable_type(source).0.unwrap_or(DType::INVALID))?;
         self.disarmed.insert(write.site());
         Ok(())

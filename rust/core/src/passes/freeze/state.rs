@@ -255,7 +255,7 @@ impl Freezer<'_> {
                 }
             };
             let assign = body.push_assign(id, handle, value, dtype)?;
-            let done = body.run_unless(id, assign, is_set.output(0))?;
+            let done = body.run_unless(id, assign, assign, is_set.output(0))?;
             let ready = body.push_after(handle, &[done])?;
             uses.into_iter().for_each(|edge| body.relink(edge, Link::Data(ready)));
         }
@@ -438,14 +438,20 @@ impl Body {
         Ok(id.output(0))
     }
 
-    /// Has `step` run only when `is_done` is false, and returns a node that follows either way.
-    pub(super) fn run_unless(&mut self, owner: NodeId, step: NodeId, is_done: Output) -> Result<NodeId> {
+    /// Has the steps from `first` to `last` run only when `is_done` is false, and returns a node that follows either way.
+    pub(super) fn run_unless(
+        &mut self,
+        owner: NodeId,
+        first: NodeId,
+        last: NodeId,
+        is_done: Output,
+    ) -> Result<NodeId> {
         let flag = || Attrs::default().with("T", DType::BOOL);
         let switch = self.push_helper(owner, "switch", "Switch", flag()?, &[is_done, is_done]);
         let first_call = self.push_helper(owner, "first_call", "Identity", flag()?, &[switch.output(0)]);
-        self.ensure_control(step, first_call);
+        self.ensure_control(first, first_call);
         let stepped = self.push_helper(owner, "initialized", "Identity", flag()?, &[first_call.output(0)]);
-        self.ensure_control(stepped, step);
+        self.ensure_control(stepped, last);
         Ok(self.push_helper(
             owner,
             "merge",

@@ -67,6 +67,7 @@ impl Freezer<'_> {
         }
         let mut step = body.push_import(id, handle, keys, values)?;
         if !is_static {
+            let parse = is_dense.then(|| body.hide_shape_of_keys(step)).transpose()?;
             // A mutable table would take the import again on every call.
             let size = body.push_helper(
                 id,
@@ -77,7 +78,7 @@ impl Freezer<'_> {
             );
             let attrs = Attrs::default().with("SrcT", DType::INT64)?.with("DstT", DType::BOOL)?;
             let is_filled = body.push_helper(id, "is_filled", "Cast", attrs, &[size.output(0)]);
-            step = body.run_unless(id, step, is_filled.output(0))?;
+            step = body.run_unless(id, parse.unwrap_or(step), step, is_filled.output(0))?;
         }
         let ready = body.push_after(handle, &[step])?;
         uses.into_iter().for_each(|edge| body.relink(edge, Link::Data(ready)));
@@ -113,6 +114,22 @@ impl Body {
         }
         self.become_op(id, &op, attrs);
         Ok(())
+    }
+
+    /// A dense table takes its keys as a matrix, which shape inference only lets pass unseen. Returns
+    /// the node that now gives them.
+    fn hide_shape_of_keys(&mut self, import: NodeId) -> Result<NodeId> {
+        let edge = self.input_edge(import, 1)?;
+        let constant = self.link(edge).node();
+        let keys = self.constant(constant)?.expect("the keys are a constant");
+        self.become_constant(
+            constant,
+            Tensor::from_strings(Vec::new(), vec![keys.encode()?.to_vec()?.into()])?,
+        )?;
+        let attrs = Attrs::default().with("out_type", keys.dtype())?;
+        let parse = self.push_helper(constant, "parse", "ParseTensor", attrs, &[constant.output(0)]);
+        self.relink(edge, Link::Data(parse.output(0)));
+        Ok(parse)
     }
 
     /// The dtypes of a table's keys and values.
