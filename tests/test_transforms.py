@@ -190,6 +190,18 @@ def test_effects_keep_their_order_inside_functions():
         assert [running.run("y:0") for _ in range(2)] == [6, 21]
 
 
+def test_a_table_is_still_filled_before_it_is_read_but_asserts_go():
+    def make():
+        table = tf1.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(["a"], [7]), -1)
+        with tf.control_dependencies([tf.group(table.initializer), tf.Assert(False, ["refused"])]):
+            tf.identity(table.lookup(tf.constant("a")), name="y")
+
+    graph = build(make)
+    graph.transform("remove_control_dependencies strip_unused_nodes", outputs="y")
+    assert not graph.find(op="Assert")
+    assert run(graph, "y:0") == 7
+
+
 def test_merging_duplicates_spares_state_inputs_and_outputs():
     def make():
         a, b = (tf1.placeholder(tf.float32, [], name=name) for name in "ab")

@@ -3,7 +3,10 @@
 use smallvec::SmallVec;
 
 use super::boundary::Spared;
-use crate::graph::{Body, Link, NodeId, NodeSet, Role};
+use crate::{
+    graph::{Body, Link, NodeId, NodeSet, Role},
+    tensor::DType,
+};
 
 /// Whether the node's outputs follow from its inputs and attributes, and running it does nothing else.
 pub(super) fn is_pure(body: &Body, id: NodeId) -> bool {
@@ -18,6 +21,12 @@ pub(super) fn is_pure(body: &Body, id: NodeId) -> bool {
                 && op.attr("seed").is_none()
                 && !op.inputs.iter().any(|input| input.is_ref)
         })
+}
+
+/// Whether an input is a v1 variable or the handle of a resource.
+pub(super) fn takes_state(body: &Body, id: NodeId) -> bool {
+    let is_state = |dtype: DType| dtype.is_ref() || dtype == DType::RESOURCE;
+    body.inputs(id).any(|input| body.dtype(input).is_some_and(is_state))
 }
 
 /// Removes those of `candidates` that nothing uses, then likewise what they used, while it is pure.

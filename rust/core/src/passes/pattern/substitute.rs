@@ -55,7 +55,8 @@ pub fn substitute(body: &mut Body, substitution: &Substitution) -> Result<()> {
 
 fn inherit(body: &mut Body, root: NodeId, id: NodeId, controls: &[NodeId]) -> Result<()> {
     if body.device(id).is_empty() && body.colocation_targets(id).next().is_none() {
-        body.put_device(id, &body.device(root).to_owned());
+        let device = body.device(root).to_owned();
+        body.put_device(id, &device);
         body.put_groups(id, &Vec::from_iter(body.colocation_targets(root).filter(|&group| group != root)));
     }
     controls.iter().try_for_each(|&control| body.add_control_input(id, Control::Node(control)))
@@ -116,7 +117,7 @@ impl Substitution {
         // Pointing a copy of the first output's edge at the result checks dtypes, frames and cycles.
         let name = body.unique_name("Identity");
         let attrs = Attrs::default().with("T", dtype.base())?;
-        let stand_in = body.push_node(&name, "Identity", &body.device(root).to_owned(), attrs);
+        let stand_in = body.push_node(&name, "Identity", "", attrs);
         body.push_link(stand_in, Link::Data(old));
         body.set_input(stand_in, 0, result)?;
         inherit(body, root, stand_in, if is_new { &[] } else { controls })?;
@@ -129,12 +130,9 @@ impl Substitution {
     }
 
     fn remove_unused(&self, body: &mut Body, is_root_named: bool) {
-        let is_dead = |body: &Body, id: NodeId| {
-            body.role(id) == Role::Op
-                && !body.is_used(id)
-                && !body.is_placeholder(id)
-                && !self.kept.contains(id)
-                && !(id == self.root && is_root_named)
+        let is_kept = |id: NodeId| self.kept.contains(id) || id == self.root && is_root_named;
+        let is_dead = |body: &Body, id| {
+            body.exists(id) && !(body.is_used(id) || body.is_placeholder(id) || is_kept(id))
         };
         while let Some(&id) = self.matched.iter().find(|&&id| is_dead(body, id)) {
             retire(body, &[id]);

@@ -12,9 +12,8 @@ use crate::{
     passes::{
         boundary::{Boundary, Spared, each_body, survey},
         fold::is_spelled_out,
-        sweep::{drop_repeated_controls, hand_over, is_pure, retire},
+        sweep::{drop_repeated_controls, hand_over, is_pure, retire, takes_state},
     },
-    tensor::DType,
 };
 
 /// Merges the pure nodes that have the same op, device, attributes and inputs, constants among them.
@@ -42,7 +41,8 @@ pub fn merge_duplicate_nodes(graph: &mut Graph, boundary: &Boundary) -> Result<u
                 other_hash == hash && links(body, other) == own_links && same_contents(body, id, other)
             };
             match firsts.find(hash, is_twin) {
-                Some(_) if spared.keeps(id) || reads_state(body, id) => {}
+                // Two reads of one variable may see two values.
+                Some(_) if spared.keeps(id) || takes_state(body, id) => {}
                 Some(&(first, _)) => {
                     hand_over(body, id, first, &mut waiting);
                     merged.push(id);
@@ -62,12 +62,6 @@ fn links(body: &Body, id: NodeId) -> SmallVec<[Link; 4]> {
     others.sort_unstable();
     others.dedup();
     body.inputs(id).map(Link::Data).chain(others).collect()
-}
-
-/// Two reads of one variable may see two values.
-fn reads_state(body: &Body, id: NodeId) -> bool {
-    let is_state = |dtype: DType| dtype.is_ref() || dtype == DType::RESOURCE;
-    body.inputs(id).any(|input| body.dtype(input).is_some_and(is_state))
 }
 
 /// Of all but the edges. The order of the attributes does not count.
