@@ -8,7 +8,10 @@ import tfedit
 tf1 = tf.compat.v1
 
 # Left on, TensorFlow's own inlining would be judged too, and it lets reads overtake writes.
-CALLS_AS_CALLS = {"rewrite_options": {"disable_meta_optimizer": True}, "optimizer_options": {"opt_level": "L0"}}
+CALLS_AS_CALLS = {
+    "rewrite_options": {"disable_meta_optimizer": True},
+    "optimizer_options": {"opt_level": "L0"},
+}
 
 
 def build(make, *, add_shapes=False):
