@@ -126,6 +126,14 @@ def test_steps_reach_into_functions():
         assert all(len(name) <= 2 for name in function.names())
 
 
+def test_a_function_is_refused_where_a_graph_is_needed():
+    graph = build(tangled)
+    function = next(iter(graph.functions.values()))
+    for call in lambda: transforms.fold_constants(function), lambda: graph.merge(function, "p"):
+        with pytest.raises(ValueError, match="whole graph"):
+            call()
+
+
 def test_strip_drops_uncalled_functions_and_keeps_handles():
     graph = build(tangled)
     x = graph["x"]

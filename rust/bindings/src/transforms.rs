@@ -2,8 +2,8 @@
 
 use pyo3::prelude::*;
 use tfedit_core::{
-    Result,
-    graph::{self, Graph, Output},
+    Result, bail,
+    graph::{self, Graph, Output, Scope},
     passes::{Boundary, fold, merge, structure},
 };
 
@@ -20,6 +20,13 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<Steps>()?;
     module.add_function(wrap_pyfunction!(merge_graphs, module)?)?;
     module.add_function(wrap_pyfunction!(copy_nodes, module)?)
+}
+
+fn whole(graph: &Body) -> Result<&Handle> {
+    if graph.handle.scope != Scope::Main {
+        bail!(Invalid, "this takes a whole graph; pass the function's graph, or what its to_graph() gives");
+    }
+    Ok(&graph.handle)
 }
 
 /// The steps of `tfedit.transforms`, for a graph and the inputs and outputs to spare.
@@ -49,7 +56,7 @@ impl Steps {
         inputs: Option<Many<Ref>>,
         outputs: Option<Many<Ref>>,
     ) -> Outcome<Self> {
-        let handle = graph.handle.clone();
+        let handle = whole(graph)?.clone();
         let boundary = handle.edit(py, |body| {
             let inputs = inputs.iter().flat_map(|all| &all.0).map(|input| input.tensor(&handle, body));
             let inputs = inputs.collect::<Result<_>>()?;
@@ -156,6 +163,7 @@ fn merge_graphs(
         let inputs = input_map.iter().map(move |(theirs, own)| if is_own { own } else { theirs });
         inputs.chain(output_map.iter().map(move |(own, theirs)| if is_own { own } else { theirs }))
     };
+    whole(graph).and(whole(other))?;
     // The two may be one graph, whose lock cannot be taken twice.
     let (copy, theirs) = other.handle.detached(py, |graph| {
         let theirs = tensors(&other.handle, graph.main_mut(), sides(false));
