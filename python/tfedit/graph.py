@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
-from tfedit import _core, merging
+from tfedit import _core, merging, saving
 from tfedit.body import Body, Ref, cut_points
-from tfedit.errors import EditError
 from tfedit.functions import Functions
 from tfedit.inlining import Engine, InlineReport, inline
 from tfedit.model import Model, split_tags
@@ -20,8 +19,6 @@ if TYPE_CHECKING:
     from tensorflow.core.framework.graph_pb2 import GraphDef
 
 Path: TypeAlias = str | os.PathLike[str]
-
-TEXT_SUFFIXES = (".pbtxt", ".pbtext", ".prototxt", ".textproto", ".txtpb", ".txt")
 
 
 class Problem(NamedTuple):
@@ -42,21 +39,34 @@ class Graph(Model):
     __slots__ = ("__weakref__",)
 
     def save(
-        self, path: Path, format: Literal["binary", "text"] | None = None, *, drop_unknown: bool = False
+        self,
+        path: Path,
+        format: saving.Format | None = None,
+        *,
+        drop_unknown: bool = False,
+        graph_only: bool = False,
+        object_graph: saving.ObjectGraph = "keep",
+        size_limit: int | None = None,
     ) -> None:
-        """Writes the graph; by default as text if the name ends in `.pbtxt`, and else as binary.
+        """Writes the graph or the model. A failure leaves what was there whole.
 
-        A failure leaves any old file whole. Text cannot hold unknown fields, so a graph that has
-        them is refused unless `drop_unknown` is set.
+        The name tells the format: `.pbtxt` text, `.meta` a MetaGraph with its checkpoint, a folder a
+        SavedModel, and anything else a binary GraphDef. A GraphDef holds no values of variables, so
+        a model that has some needs `graph_only`; text holds no unknown fields, so a graph that has
+        some needs `drop_unknown`.
+
+        A SavedModel's object graph follows the edits, unless `object_graph` is `"drop"`. From
+        `size_limit` bytes on, which is at most 2 GiB, its largest constants move to its checkpoint.
         """
-        if format not in (None, "binary", "text"):
-            raise EditError(f"format must be 'binary' or 'text', not {format!r}")
-        if is_url(path):
-            from tfedit.remote import save_url
-
-            return save_url(str(path), lambda local: self.save(local, format, drop_unknown=drop_unknown))
-        is_text = format == "text" if format else os.fspath(path).lower().endswith(TEXT_SUFFIXES)
-        _core.save(self, path, is_text, drop_unknown)
+        saving.save(
+            self,
+            os.fspath(path),
+            format,
+            drop_unknown=drop_unknown,
+            graph_only=graph_only,
+            object_graph=object_graph,
+            size_limit=size_limit,
+        )
 
     def to_bytes(self) -> bytes:
         """The binary GraphDef. If nothing was edited, these are the bytes that were loaded."""
@@ -135,11 +145,16 @@ class Graph(Model):
     def __deepcopy__(self, memo: object) -> Graph:
         return self.copy()
 
-    def __reduce__(self) -> tuple[Callable[[bytes], Graph], tuple[bytes]]:
-        return load, (self.to_bytes(),)
+    def __reduce__(self) -> tuple[Callable[[Any], Graph], tuple[Any]]:
+        files = _core.pack(self)
+        return (load, (self.to_bytes(),)) if files is None else (_unpack, (files,))
 
     def __repr__(self) -> str:
         return f"<Graph with {len(self):,} nodes>"
+
+
+def _unpack(files: list[tuple[str, bytes]]) -> Graph:
+    return Graph(_core.unpack(files))
 
 
 def load(

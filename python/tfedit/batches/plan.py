@@ -12,7 +12,8 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, TypeVar
 
 from tfedit.errors import EditError, MissingFileError
-from tfedit.graph import TEXT_SUFFIXES, Path
+from tfedit.graph import Path
+from tfedit.saving import TEXT_SUFFIXES
 from tfedit.storage import OWN_PREFIX, SAVED_MODEL_NAMES, Store, is_url, is_within, locate, model_files
 
 T = TypeVar("T")

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 import tfedit
-from tfedit.cli.common import json_option, print_json, printable, reads_graph
+from tfedit.cli.common import json_option, notice, print_json, printable, reads_graph
 
 MOST_ROWS = 20
 
@@ -16,8 +16,8 @@ MOST_ROWS = 20
 @click.option("--all", "show_all", is_flag=True, help=f"List more than {MOST_ROWS} rows of each kind.")
 @json_option
 def info(graph: tfedit.Graph, show_all: bool, as_json: bool) -> None:
-    """Show a graph's likely inputs and outputs, ops, parameters and devices."""
-    summary = graph.summary()
+    """Show a model's signatures or likely inputs and outputs, variables, ops and devices."""
+    summary = graph.summary() | model_summary(graph)
     if as_json:
         print_json(summary)
         return
@@ -27,9 +27,26 @@ def info(graph: tfedit.Graph, show_all: bool, as_json: bool) -> None:
         f"{summary['constant_parameters']:,} parameters in constants,"
         f" {summary['variable_parameters']:,} in variables"
     )
-    tables = {
+    if summary["tags"]:
+        click.echo(printable(f"Tags: {', '.join(summary['tags'])}"))
+    if summary["checkpoint_problem"]:
+        notice(summary["checkpoint_problem"])
+    guesses = {
         "Likely inputs": [tensor_row(tensor) for tensor in summary["inputs"]],
         "Likely outputs": [[*tensor_row(tensor), tensor["op"]] for tensor in summary["outputs"]],
+    }
+    signatures = {f"Signature {name}": signature_rows(sides) for name, sides in summary["signatures"].items()}
+    tables = {
+        **(signatures or guesses),
+        "Variables": [
+            [*tensor_row(variable), "no saved value" if variable["problem"] else ""]
+            for variable in summary["variables"]
+        ],
+        "Tables": [
+            [table["name"], f"{table['key_dtype']} -> {table['value_dtype']}", table["op"]]
+            for table in summary["tables"]
+        ],
+        "Assets": [[asset["name"], asset["tensor"]] for asset in summary["assets"]],
         "Ops": [[op, f"{count:,}"] for op, count in summary["ops"].items()],
         "Largest constants": [
             [*tensor_row(constant), size_text(constant["bytes"]), constant["function"] or ""]
@@ -39,6 +56,55 @@ def info(graph: tfedit.Graph, show_all: bool, as_json: bool) -> None:
     }
     for title, rows in tables.items():
         print_table(title, rows, len(rows) if show_all else MOST_ROWS)
+
+
+def model_summary(graph: tfedit.Graph) -> dict[str, Any]:
+    """What the graph's model adds to it, as plain data. No value is read."""
+    try:
+        iter(graph.variables)
+        problem = None
+    except tfedit.Error as error:
+        problem = str(error)
+    return {
+        "tags": list(graph.tags),
+        "signatures": {
+            name: describe_signature(signature.copy()) for name, signature in graph.signatures.items()
+        },
+        "variables": [variable._asdict() for variable in graph.variables.describe()],
+        "tables": [table._asdict() for table in graph.tables],
+        "assets": [{"name": asset.name, "tensor": asset.tensor} for asset in graph.assets],
+        "checkpoint_problem": problem,
+    }
+
+
+def describe_signature(signature: tfedit.Signature) -> dict[str, Any]:
+    return {
+        "inputs": {key: describe_value(value) for key, value in signature.inputs.items()},
+        "outputs": {key: describe_value(value) for key, value in signature.outputs.items()},
+        "method_name": signature.method_name,
+    }
+
+
+def describe_value(value: Any) -> dict[str, Any]:
+    if isinstance(value, tfedit.TensorName):
+        return {"kind": "dense", "name": value, "dtype": value.dtype, "shape": value.shape}
+    is_sparse = isinstance(value, tfedit.Sparse)
+    tensors: list[Any] = [value.values, value.indices, value.dense_shape] if is_sparse else value.components
+    return {
+        "kind": "sparse" if is_sparse else "composite",
+        "tensors": tensors,
+        "dtype": tensors[0].dtype if tensors else None,
+        "shape": value.shape if is_sparse else None,
+    }
+
+
+def signature_rows(signature: dict[str, Any]) -> list[list[str]]:
+    rows = []
+    for side in ("input", "output"):
+        for key, value in signature[f"{side}s"].items():
+            name = value["name"] if "name" in value else f"{value['kind']}({', '.join(value['tensors'])})"
+            rows.append([side, *tensor_row({**value, "name": key}), name])
+    return rows
 
 
 def tensor_row(tensor: dict[str, Any]) -> list[str]:
@@ -56,7 +122,7 @@ def print_table(title: str, rows: Sequence[Sequence[str]], most: int) -> None:
     if not rows:
         return
     click.echo()
-    click.secho(title, bold=True)
+    click.secho(printable(title), bold=True)
     cells = [[printable(cell) for cell in row] for row in rows[:most]]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:

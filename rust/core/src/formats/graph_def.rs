@@ -43,18 +43,27 @@ pub(super) fn decode(source: &Arc<Source>) -> Result<Graph> {
 pub fn encode(graph: &mut Graph) -> Result<Rope<'_>> {
     graph.finish_edits()?;
     let rope = graph.encode()?;
-    if rope.size() >= MESSAGE_LIMIT {
+    require_size(graph, &rope, SAVE_AS_MODEL).map(|()| rope)
+}
+
+pub(super) const SAVE_AS_MODEL: &str =
+    "save it with format=\"saved_model\", which moves the largest constants to a checkpoint";
+
+/// Refuses a message that holds `graph` and is too large for any protobuf parser.
+pub(super) fn require_size(graph: &Graph, message: &Rope, advice: &str) -> Result<()> {
+    if message.size() >= MESSAGE_LIMIT {
         let describe =
             |constant: &ConstantInfo| format!("'{}' ({} MiB)", constant.tensor.name, constant.bytes >> 20);
         let largest: Vec<_> = graph.largest_constants(3)?.0.iter().map(describe).collect();
         bail!(
             Limit,
-            "the graph takes {} MiB, and a protobuf message must be under 2 GiB; its largest constants are {}",
-            rope.size() >> 20,
+            "the graph takes {} MiB, and a protobuf message must be under 2 GiB; its largest constants \
+             are {}; {advice}",
+            message.size() >> 20,
             largest.join(", ")
         );
     }
-    Ok(rope)
+    Ok(())
 }
 
 /// Writes the graph to `path`. A failure leaves any old file whole.

@@ -139,11 +139,15 @@ fn choose(offered: &[Vec<String>], wanted: Option<&[String]>) -> Result<usize> {
             bail!(Invalid, "the SavedModel holds {count} MetaGraphs; choose one by its tags: {options}")
         }
         (Some(wanted), _) => {
-            let is_wanted = |tags: &Vec<String>| BTreeSet::from_iter(tags) == BTreeSet::from_iter(wanted);
+            let is_wanted = |tags: &Vec<String>| same_tags(tags, wanted);
             let missing = || {
                 crate::error!(NotFound, "no MetaGraph has the tags {}; there are {options}", spell(wanted))
             };
             offered.iter().position(is_wanted).ok_or_else(missing)
         }
     }
+}
+
+pub(super) fn same_tags(a: &[String], b: &[String]) -> bool {
+    BTreeSet::from_iter(a) == BTreeSet::from_iter(b)
 }

@@ -38,8 +38,8 @@ pub(crate) use functions::{READ_ONLY_INPUTS, free_name};
 pub use ids::{EdgeId, Flow, Link, NodeId, Output, Role};
 pub use library::{Function, FunctionId, Graph, Scope};
 pub use model::{
-    Asset, Capture, CaptureKind, Checkpoint, Folder, Patch, SignatureDef, SignatureFunction, SignatureTensor,
-    SignatureValue, Slot, Stored, ValueKind, tags_of,
+    Asset, Capture, CaptureKind, Checkpoint, ExportOptions, Folder, Patch, SignatureDef, SignatureFunction,
+    SignatureTensor, SignatureValue, Slot, Stored, ValueKind, tags_of,
 };
 pub use names::is_legal_name;
 pub use ports::split_port;

@@ -16,7 +16,7 @@ use crate::{
     tensor::{DType, Shape},
 };
 
-const SHAPE_RECORDS: [&str; 3] = [OUTPUT_SHAPES, "_handle_shapes", "_handle_dtypes"];
+pub(super) const SHAPE_RECORDS: [&str; 3] = [OUTPUT_SHAPES, "_handle_shapes", "_handle_dtypes"];
 /// A function's own record of its arguments' shapes.
 pub const INPUT_SHAPES: &str = "_input_shapes";
 

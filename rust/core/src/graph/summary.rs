@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use hashbrown::HashMap;
 
-use super::{Attr, Body, Flow, Graph, NodeId, Output};
+use super::{Attr, Body, Flow, Graph, NodeId, Output, Role};
 use crate::{
     Result,
     tensor::{DType, Shape},
@@ -75,7 +75,12 @@ impl Body {
                     "Identity" | "ReadVariableOp" | "VarIsInitializedOp" | "IsVariableInitialized"
                 ) && is_read(id)
         };
-        self.nodes().filter(|&id| !self.is_used(id) && !is_loose_end(id)).collect()
+        // A model's signatures and collections name outputs without consuming them.
+        let consumes = |edge| {
+            self.link(edge).is_dependency()
+                && (self.interface.is_some() || self.role(self.user(edge)) == Role::Op)
+        };
+        self.nodes().filter(|&id| !self.uses(id).any(consumes) && !is_loose_end(id)).collect()
     }
 
     pub fn tensor_info(&self, tensor: Output) -> TensorInfo {

@@ -69,6 +69,16 @@ impl Bundle {
         &self.prefix
     }
 
+    /// Whether the checkpoint at `prefix` has the same entries, checksums included, and all its shards.
+    pub fn is_at(&self, prefix: &Path) -> bool {
+        let has_shard = |(&number, shard): (_, &Shard)| {
+            let found = std::fs::metadata(shard_path(prefix, number, self.shard_count));
+            shard.as_ref().is_ok_and(|shard| found.is_ok_and(|found| found.len() == shard.size()))
+        };
+        std::fs::read(index_path(prefix)).is_ok_and(|index| index == self.index)
+            && self.shards.iter().all(has_shard)
+    }
+
     /// Every tensor, sorted by key. A sliced one appears once, with its whole shape.
     pub fn entries(&self) -> impl ExactSizeIterator<Item = Entry<'_>> {
         self.variables.values().map(describe)

@@ -4,7 +4,12 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 
-use super::{Folder, SignatureDef, links::Links, meta_graph::TABLE_INITIALIZERS, schema::field};
+use super::{
+    Folder, SignatureDef,
+    links::Links,
+    meta_graph::{NODE_LIST, TABLE_INITIALIZERS},
+    schema::field,
+};
 use crate::{
     Result,
     graph::{Cut, Graph, Link, NodeId, NodeSet, Output},
@@ -78,7 +83,7 @@ impl Graph {
         assets.into_iter().for_each(|def| self.push_record(field::ASSET, def.into()));
         if !initializers.is_empty() {
             let names: Vec<_> = initializers.iter().map(|&id| old.main.name(id)).collect();
-            self.extend_collection(TABLE_INITIALIZERS, 1, &names);
+            self.extend_collection(TABLE_INITIALIZERS, NODE_LIST, &names);
         }
 
         let Links { places, opaque, .. } = old.links()?;

@@ -21,7 +21,11 @@ use crate::{
 const OP_LIST: u32 = 2;
 const TAGS: u32 = 4;
 
-const INIT_SIGNATURE: &str = "__saved_model_init_op";
+// Field numbers of `CollectionDef`.
+pub(super) const NODE_LIST: u32 = 1;
+pub(super) const BYTES_LIST: u32 = 2;
+
+pub(super) const INIT_SIGNATURE: &str = "__saved_model_init_op";
 /// These entries among the signatures only name an op.
 pub(super) const OP_SIGNATURES: [&str; 2] = [INIT_SIGNATURE, "__saved_model_train_op"];
 pub(super) const MAIN_OP: &str = "saved_model_main_op";
@@ -61,6 +65,7 @@ impl Graph {
                 None => graph.model_mut().unknown_fields.extend_from_slice(field.raw),
             }
         }
+        graph.model_mut().read_count = graph.main.id_limit();
         let model = graph.model_mut();
         (model.tags, model.origin, model.is_edited) = (tags_of(bytes), Some((source.clone(), span)), false);
         graph.main.is_edited = false;
@@ -93,7 +98,7 @@ impl Graph {
         Ok(out)
     }
 
-    fn is_as_read(&self) -> bool {
+    pub(super) fn is_as_read(&self) -> bool {
         !self.model.is_edited && !self.is_edited()
     }
 

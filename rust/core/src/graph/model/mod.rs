@@ -3,12 +3,17 @@
 //! Whatever names a top-level node is an entry of the top-level body with one edge to it, so edits
 //! keep it right and names are spelled again on writing.
 
+mod drift;
+mod export;
 mod extract;
 mod links;
+mod memo;
 mod meta_graph;
 mod objects;
+mod rebuild;
 mod records;
 mod restore_ops;
+mod saver;
 mod schema;
 mod signatures;
 mod variables;
@@ -20,6 +25,7 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
+pub use export::ExportOptions;
 pub use meta_graph::{Asset, tags_of};
 pub use objects::{Capture, CaptureKind, SignatureFunction};
 pub use signatures::{SignatureDef, SignatureTensor, SignatureValue, ValueKind};
@@ -41,7 +47,11 @@ pub(in crate::graph) struct Model {
     unknown_fields: Vec<u8>,
     /// The MetaGraph as it was read.
     origin: Option<(Arc<Source>, Span)>,
+    /// Ids from this one on belong to entries that were added since.
+    read_count: usize,
     is_edited: bool,
+    /// What was already out of step with the object graph when the MetaGraph was read.
+    drift: drift::Drift,
     folder: Option<Arc<Folder>>,
 
     /// A checkpoint that cannot be opened only matters once a value is asked for.
@@ -61,6 +71,8 @@ pub struct Folder {
     pub extras: Vec<OsString>,
     /// The fields of the SavedModel message before and after this MetaGraph.
     pub around: Option<(Arc<Source>, [Span; 2])>,
+    /// Owns `path`, if that is only there for this graph.
+    pub temporary: Option<Arc<tempfile::TempDir>>,
 }
 
 impl Graph {

@@ -8,7 +8,10 @@ use crate::{
     Error, Result, error,
     graph::{FunctionId, Graph, Output},
     io::wire,
-    proto::{SavedConcreteFunction, SavedObject, TrackableObjectGraph, saved_object::Kind},
+    proto::{
+        SavedBareConcreteFunction, SavedConcreteFunction, SavedObject, TrackableObjectGraph,
+        saved_object::Kind,
+    },
 };
 
 /// The checkpoint's own object graph, which has the keys.
@@ -68,22 +71,16 @@ impl<'a> Objects<'a> {
         Some(wire::integer(child, 1).unwrap_or(0) as u32)
     }
 
-    /// A signature's function: its name, its keywords and the objects that it captures.
-    pub fn signature(&self, name: &str) -> Result<Option<(String, Vec<String>, Vec<u32>)>> {
+    pub fn signature(&self, name: &str) -> Result<Option<SavedBareConcreteFunction>> {
         let id = self.child(0, "signatures").and_then(|map| self.child(map, name));
-        let Some(Kind::BareConcreteFunction(bare)) =
-            id.map(|id| self.get(id)).transpose()?.and_then(|o| o.kind)
-        else {
-            return Ok(None);
-        };
-        let function =
-            self.functions.get(bare.concrete_function_name.as_bytes()).copied().unwrap_or_default();
-        let bound = SavedConcreteFunction::decode(function)?.bound_inputs;
-        Ok(Some((
-            bare.concrete_function_name,
-            bare.argument_keywords,
-            bound.iter().map(|&id| id as u32).collect(),
-        )))
+        let kind = id.map(|id| self.get(id)).transpose()?.and_then(|object| object.kind);
+        Ok(if let Some(Kind::BareConcreteFunction(function)) = kind { Some(function) } else { None })
+    }
+
+    /// The objects that a function captures; none for one that the object graph does not know.
+    fn bound_inputs(&self, function: &str) -> Result<Vec<u32>> {
+        let function = self.functions.get(function.as_bytes()).copied().unwrap_or_default();
+        Ok(SavedConcreteFunction::decode(function)?.bound_inputs.iter().map(|&id| id as u32).collect())
     }
 
     /// The checkpoint's entry for each object that has one. Like TensorFlow, this walks both graphs
@@ -138,7 +135,8 @@ impl Graph {
     pub fn signature_function(&self, name: &str) -> Result<Option<SignatureFunction>> {
         let Some(bytes) = self.object_graph()? else { return Ok(None) };
         let objects = Objects::new(&bytes);
-        let Some((function, keywords, bound)) = objects.signature(name)? else { return Ok(None) };
+        let Some(bare) = objects.signature(name)? else { return Ok(None) };
+        let (function, keywords) = (bare.concrete_function_name, bare.argument_keywords);
         let present = self.links()?.objects.iter().rev().filter(|(_, tensor)| self.main.exists(tensor.node));
         let tensors: HashMap<_, _> = present.copied().collect();
         let capture = |id| {
@@ -151,7 +149,7 @@ impl Graph {
             };
             Ok(Capture { kind, tensor: tensors.get(&id).copied() })
         };
-        let captures = bound.into_iter().map(capture).collect::<Result<_>>()?;
+        let captures = objects.bound_inputs(&function)?.into_iter().map(capture).collect::<Result<_>>()?;
         Ok(Some(SignatureFunction { function: self.get_function(&function)?, keywords, captures }))
     }
 
@@ -190,12 +188,10 @@ impl Graph {
         // A top-level call of one of the object graph's functions is given what that captures.
         let main = &self.main;
         for call in main.with_ops(&["PartitionedCall", "StatefulPartitionedCall"]) {
-            let name = main.callee_names(call).pop().unwrap_or_default();
-            let Some(&function) = objects.functions.get(name.as_bytes()) else { continue };
-            let bound = SavedConcreteFunction::decode(function)?.bound_inputs;
-            for (&id, tensor) in bound.iter().rev().zip(main.inputs(call).rev()) {
-                links.objects.push((id as u32, tensor));
-                if let Some(place) = unclaimed.remove(&(id as u32)) {
+            let bound = objects.bound_inputs(&main.callee_names(call).pop().unwrap_or_default())?;
+            for (id, tensor) in bound.into_iter().rev().zip(main.inputs(call).rev()) {
+                links.objects.push((id, tensor));
+                if let Some(place) = unclaimed.remove(&id) {
                     links.places.entry(tensor.node).or_default().push(place);
                 }
             }

@@ -51,9 +51,7 @@ impl Graph {
     /// What the saver's restore op restores.
     pub(super) fn saver_restorations(&self) -> Result<Vec<Restoration>> {
         let Some((_, op)) = self.saver() else { return Ok(Vec::new()) };
-        let mut nodes = self.main.ancestors(&[op], |link| link.is_dependency());
-        nodes.push(op);
-        self.restorations(&nodes)
+        self.restorations(&self.main.with_ancestors(&[op]))
     }
 }
 

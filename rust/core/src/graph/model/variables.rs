@@ -187,7 +187,9 @@ impl Graph {
             Some(Stored::Variable(slot)) => slot.clone(),
             _ => {
                 let name = self.main.name(id);
-                let mut keys = (0..).map(|count| format!("{name}{}", "_".repeat(count)));
+                // An object can only be restored from a key of this form.
+                let suffix = if self.has_object_graph() { "/.ATTRIBUTES/VARIABLE_VALUE" } else { "" };
+                let mut keys = (0..).map(|count| format!("{name}{}{suffix}", "_".repeat(count)));
                 let slot = Slot::whole(&keys.find(|key| !self.has_key(key)).unwrap_or_default());
                 self.links_mut()?.places.insert(id, vec![Stored::Variable(slot.clone())]);
                 slot
