@@ -20,16 +20,16 @@ WIDTH = 32
 
 
 def graph_kinds(out: Path) -> None:
-    """Training graphs of 5,000 to 40,000 nodes, and frozen networks of 4 and 8 MiB."""
+    """Training graphs of 5,000 to 80,000 nodes, and frozen networks of 4 and 8 MiB."""
     out.mkdir()
-    for nodes in (5_000, 10_000, 20_000, 40_000):
+    for nodes in (5_000, 10_000, 20_000, 40_000, 80_000):
         workloads.training(out / f"training_{nodes}.pb", nodes, seed=nodes)
     for mebibytes in (4, 8):
         workloads.weights(out / f"weights_{mebibytes}.pb", mebibytes)
 
 
 def saved_model_kinds(out: Path) -> None:
-    """Keras networks: dense, convolutional with batch norm, and attention, each at two depths."""
+    """Keras networks: MobileNetV2, and small dense, convolutional and attention ones at two depths."""
     layers = tf.keras.layers
     blocks: dict[str, Callable[[Any], Any]] = {
         "dense": lambda x: layers.Dense(256, "relu")(x),
@@ -38,6 +38,8 @@ def saved_model_kinds(out: Path) -> None:
         ),
         "attention": lambda x: layers.LayerNormalization()(x + layers.MultiHeadAttention(4, 64)(x, x)),
     }
+    mobile = tf.keras.applications.MobileNetV2((96, 96, 3), alpha=0.5, include_top=False, weights=None)
+    mobile.export(str(out / "mobilenet"), verbose=False)
     for name, block in blocks.items():
         for depth in (3, 10):
             x = source = tf.keras.Input((WIDTH, WIDTH), name="x")
@@ -82,7 +84,7 @@ def graphs_digest(folder: Path) -> str:
 def results_digest(folder: Path) -> list[float]:
     """What the first frozen graphs compute, to three figures."""
     results = []
-    for path in sorted(folder.glob("*.pb"))[:6]:
+    for path in sorted(folder.glob("*.pb"))[:7]:
         with tf.Graph().as_default() as graph, tf.compat.v1.Session() as session:
             tf.import_graph_def(peers.load(path), name="")
             ops = graph.get_operations()
@@ -92,6 +94,6 @@ def results_digest(folder: Path) -> list[float]:
                 for op in ops
                 if op.type != "Const" and op.outputs and not any(t.consumers() for t in op.outputs)
             )
-            value = np.random.default_rng(0).random((1, WIDTH, WIDTH), np.float32)
+            value = np.random.default_rng(0).random((1, *source.shape[1:]), np.float32)
             results.append(float(f"{np.abs(session.run(output, {source: value})).sum():.3g}"))
     return results
