@@ -14,7 +14,16 @@ from typing import NamedTuple, TypeVar
 from tfedit.errors import EditError, MissingFileError
 from tfedit.graph import Path
 from tfedit.saving import TEXT_SUFFIXES
-from tfedit.storage import OWN_PREFIX, SAVED_MODEL_NAMES, Store, is_url, is_within, locate, model_files
+from tfedit.storage import (
+    CHECKPOINT_PART,
+    OWN_PREFIX,
+    SAVED_MODEL_NAMES,
+    Store,
+    is_url,
+    is_within,
+    locate,
+    model_files,
+)
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -66,9 +75,20 @@ def find_models(sources: Iterable[Path]) -> list[Model]:
     for found in look_up(models_at, listed, is_remote=any(map(is_url, listed))):
         for model in found:
             models.setdefault(model.location, model)
-    # A glob such as `**/*.pb` also matches the parts of a SavedModel.
     folders = {location for location, model in models.items() if model.is_folder}
-    return [m for location, m in models.items() if m.is_named or folders.isdisjoint(parents(location))]
+
+    def is_part(location: str) -> bool:
+        """A glob also matches the other files of a SavedModel or a checkpoint."""
+        meta = meta_of(location)
+        return not folders.isdisjoint(parents(location)) or (
+            location not in folders and meta != location and meta in models
+        )
+
+    return [model for location, model in models.items() if model.is_named or not is_part(location)]
+
+
+def meta_of(location: str) -> str:
+    return f"{CHECKPOINT_PART.sub('', location)}.meta"
 
 
 def expand_lists(sources: Iterable[Path]) -> Iterator[Path]:
@@ -183,6 +203,8 @@ def make_tasks(
 def refuse_clashes(models: list[Model], targets: list[tuple[str, str]]) -> None:
     """`targets` holds the real location of everything to be written, and what it comes from."""
     inputs = {model.store.real(model.path): model.location for model in models}
+    # A checkpoint is written through its `.meta` name, whichever of its names the source was.
+    inputs |= {meta_of(real): location for real, location in inputs.items()}
     holders = {folder: location for real, location in inputs.items() for folder in parents(real)}
     outputs: dict[str, str] = {}
     for real, origin in targets:
