@@ -127,3 +127,41 @@ def test_a_batch_between_stores(tmp_path):
     assert statuses(tfedit.batch(None, tmp_path.as_uri(), "memory://between/out")) == ["ok"]
     assert statuses(tfedit.batch(None, tmp_path.as_uri(), "memory://between/out")) == ["skipped"]
     assert "out" in tfedit.load("memory://between/out/a.pb")
+
+
+def servable(value):
+    """A model with a variable, made without TensorFlow."""
+    g = model()
+    handle = g.add("VarHandleOp", name="v", attrs={"dtype": "float32", "shape": [], "shared_name": "v"})
+    g.add("Mul", ["y", g.add("ReadVariableOp", [handle], attrs={"dtype": "float32"})], name="z")
+    g.variables["v"] = np.float32(value)
+    g.signatures["serving_default"] = tfedit.Signature({"x": "x:0"}, {"z": "z:0"})
+    return g
+
+
+def test_saved_models(place):
+    servable(1).save(f"{place}/m", "saved_model")
+    fs, path = fsspec.core.url_to_fs(f"{place}/m")
+    fs.pipe_file(f"{path}/stale", b"")
+    servable(2).save(f"{place}/m", "saved_model")
+    assert not fs.exists(f"{path}/stale")
+    for name in ("m", "m/", "m/saved_model.pb"):
+        assert tfedit.load(f"{place}/{name}").copy().variables["v"] == 2
+    with pytest.raises(tfedit.EditError, match="is not a SavedModel"):
+        servable(3).save(f"{place}/m/variables", "saved_model")
+    with pytest.raises(tfedit.Error, match=r"a folder|a directory"):
+        model().save(f"{place}/m", "binary")
+
+
+def test_checkpoints(bucket):
+    servable(5).save(f"{bucket}/run/model.meta")
+    assert [tfedit.load(f"{bucket}/run/{name}").variables["v"] for name in ("model", "model.meta")] == [5, 5]
+    assert tfedit.load(servable(0).to_bytes(), checkpoint=f"{bucket}/run/model").variables["v"] == 5
+
+
+def test_a_batch_of_saved_models(bucket):
+    servable(2).save(f"{bucket}/in/deep/m", "saved_model")
+    assert statuses(tfedit.batch(rename, f"{bucket}/in", f"{bucket}/out")) == ["ok"]
+    assert statuses(tfedit.batch(rename, f"{bucket}/in", f"{bucket}/out")) == ["skipped"]
+    result = tfedit.load(f"{bucket}/out/deep/m")
+    assert "out" in result and result.variables["v"] == 2
