@@ -70,17 +70,17 @@ def test_freezing_a_pipeline_and_a_script_in_that_order():
 @pytest.mark.parametrize("source", ["steps", "steps/model.ckpt-5", "steps/model.*"])
 def test_checkpoints(source):
     with tf.Graph().as_default(), tf1.Session() as session:
-        tf.multiply(tf1.get_variable("w", initializer=np.float32(4)), 2, name="y")
+        tf.multiply(tf1.get_variable("w", initializer=np.float32(4)), 2, name="twice")
         session.run(tf1.global_variables_initializer())
         tf1.train.Saver().save(session, "steps/model.ckpt", 5)
     with pytest.raises(tfedit.EditError, match="would overwrite the input"):
         tfedit.batch(None, source, "steps")
-    assert not tfedit.batch(lambda g: g.rename("y", "z"), source, "out", workers=1).failed
+    assert not tfedit.batch(lambda g: g.rename("twice", "z"), source, "out", workers=1).failed
     with tf.Graph().as_default(), tf1.Session() as session:
         tf1.train.import_meta_graph("out/model.ckpt-5.meta").restore(session, "out/model.ckpt-5")
         assert session.run("z:0") == 8
-    assert not tfedit.batch(None, source, "frozen", freeze=True, outputs="y", workers=1).failed
-    assert run(tfedit.load("frozen/model.ckpt-5.pb"), "y:0") == 8
+    assert not tfedit.batch(None, source, "frozen", freeze=True, outputs="twice", workers=1).failed
+    assert run(tfedit.load("frozen/model.ckpt-5.pb"), "twice:0") == 8
 
 
 def test_a_bad_pipeline_is_refused_before_any_work():

@@ -53,9 +53,15 @@ def bucket(s3):
 def place(request, bucket, tmp_path):
     memory = f"memory://{uuid.uuid4().hex}"
     # A chain hides the kind of store, so it takes the way of those whose writes are not atomic.
-    return {"s3": bucket, "memory": memory, "file": tmp_path.as_uri(), "chained": f"dir://::{memory}"}[
+    return {"s3": bucket, "memory": memory, "file": tmp_path.as_uri(), "chained": f"dir://top::{memory}"}[
         request.param
     ]
+
+
+def at(place, name):
+    """In a chain of URLs, the path is in the first."""
+    first, *rest = place.partition("::")
+    return "".join([f"{first}/{name}", *rest])
 
 
 def test_save_and_load(place, tmp_path_factory, monkeypatch):
@@ -64,9 +70,9 @@ def test_save_and_load(place, tmp_path_factory, monkeypatch):
     g.const(np.arange(100_000), name="w")
     # fsspec's fallback for a rename reads brackets as a glob.
     for name in ("a b.pb" if "::" in place else "a b[1].pb", "a.pbtxt"):
-        model().save(f"{place}/{name}")
-        g.save(f"{place}/{name}")
-        assert not tfedit.diff(g, tfedit.load(f"{place}/{name}", lazy=True))
+        model().save(at(place, name))
+        g.save(at(place, name))
+        assert not tfedit.diff(g, tfedit.load(at(place, name), lazy=True))
     assert not list(scratch.iterdir())
 
 
@@ -140,17 +146,17 @@ def servable(value):
 
 
 def test_saved_models(place):
-    servable(1).save(f"{place}/m", "saved_model")
-    fs, path = fsspec.core.url_to_fs(f"{place}/m")
+    servable(1).save(at(place, "m"), "saved_model")
+    fs, path = fsspec.core.url_to_fs(at(place, "m"))
     fs.pipe_file(f"{path}/stale", b"")
-    servable(2).save(f"{place}/m", "saved_model")
+    servable(2).save(at(place, "m"), "saved_model")
     assert not fs.exists(f"{path}/stale")
     for name in ("m", "m/", "m/saved_model.pb"):
-        assert tfedit.load(f"{place}/{name}").copy().variables["v"] == 2
+        assert tfedit.load(at(place, name)).copy().variables["v"] == 2
     with pytest.raises(tfedit.EditError, match="is not a SavedModel"):
-        servable(3).save(f"{place}/m/variables", "saved_model")
+        servable(3).save(at(place, "m/variables"), "saved_model")
     with pytest.raises(tfedit.Error, match=r"a folder|a directory"):
-        model().save(f"{place}/m", "binary")
+        model().save(at(place, "m"), "binary")
 
 
 def test_checkpoints(bucket):

@@ -66,10 +66,10 @@ class Remote:
     def files(self, folder: str) -> dict[str, Stat]:
         with file_errors(self.location(folder)):
             found = self.fs.find(folder, detail=True)
-        start = f"{folder.rstrip('/')}/"
+        start = posixpath.join(folder, "")
         # A key that ends in a slash only marks a folder.
         keys = (key for key in found if key.startswith(start) and not key.endswith("/"))
-        return {key[len(start) :]: stat_of(found[key]) for key in keys}
+        return {key[len(start) :].lstrip("/"): stat_of(found[key]) for key in keys}
 
     def glob(self, pattern: str) -> list[str]:
         with file_errors(self.location(pattern)):

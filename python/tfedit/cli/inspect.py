@@ -3,7 +3,15 @@
 import click
 
 import tfedit
-from tfedit.cli.common import json_option, notice, open_graph, print_json, reads_graph, split_names
+from tfedit.cli.common import (
+    json_option,
+    notice,
+    open_graph,
+    print_json,
+    reads_graph,
+    split_names,
+    tags_option,
+)
 from tfedit.diffs import MOST_ROWS
 from tfedit.drawing import FORMATS, MAX_NODES
 
@@ -17,14 +25,17 @@ ignore_option = click.option(
 @click.command()
 @click.argument("before")
 @click.argument("after")
+@tags_option
 @ignore_option
 @click.option("--all", "show_all", is_flag=True, help=f"List more than {MOST_ROWS} changes of each kind.")
 @json_option
-def diff(before: str, after: str, ignore: tuple[str, ...], show_all: bool, as_json: bool) -> None:
+def diff(
+    before: str, after: str, tags: str | None, ignore: tuple[str, ...], show_all: bool, as_json: bool
+) -> None:
     """Show what differs between two graphs. Exits 1 if anything does."""
     if before == after == "-":
         raise click.UsageError("only one graph can come from standard input")
-    changes = tfedit.diff(open_graph(before), open_graph(after), ignore=split_names(ignore))
+    changes = tfedit.diff(open_graph(before, tags), open_graph(after, tags), ignore=split_names(ignore))
     if as_json:
         print_json(changes.to_dict())
     elif changes:
@@ -72,7 +83,8 @@ def draw(
     if (nodes and scope) or (after and (nodes or scope or function)):
         raise click.UsageError("give nodes, --scope or --diff, and only one of them")
     if after:
-        changes = tfedit.diff(graph, open_graph(after), ignore=split_names(ignore))
+        tags = click.get_current_context().params["tags"]
+        changes = tfedit.diff(graph, open_graph(after, tags), ignore=split_names(ignore))
         drawing = changes.draw(depth=1 if depth is None else depth, max_nodes=max_nodes)
     else:
         body = graph.functions[function] if function else graph
