@@ -4,6 +4,7 @@ use pyo3::{exceptions::PyTypeError, prelude::*, pybacked::PyBackedStr, types::Py
 use tfedit_core::{
     Result, error,
     graph::{self, Control, Matching, NodeId, NodeSet, Output},
+    io::parallel,
     tensor::DType,
 };
 
@@ -81,8 +82,13 @@ impl Body {
         };
         let rename = |graph: &mut graph::Graph| {
             let body = graph.body(self.handle.scope)?;
-            let renames = pairs.iter().map(|(old, new)| Ok((old.node(&self.handle, body)?, &**new)));
-            Ok(graph.rename(self.handle.scope, &renames.collect::<Result<Vec<_>>>()?)?)
+            let renames = parallel::map(pairs.chunks(parallel::share_size(pairs.len(), 4096)), |pairs| {
+                pairs
+                    .iter()
+                    .map(|(old, new)| Ok((old.node(&self.handle, body)?, &**new)))
+                    .collect::<Result<Vec<_>>>()
+            });
+            Ok(graph.rename(self.handle.scope, &renames.into_iter().collect::<Result<Vec<_>>>()?.concat())?)
         };
         if pairs.len() < SHORT_CALL {
             self.handle.graph(py, rename)

@@ -5,6 +5,7 @@ use pyo3::{
     types::{PyList, PyString},
 };
 use tfedit_core::graph::{Link, Query, Scope};
+use tfedit_core::io::{LOOK_AHEAD, prefetch};
 
 use super::Body;
 use crate::{
@@ -57,10 +58,16 @@ impl Body {
 
     /// The names of all nodes, in order.
     fn names<'py>(&self, py: Python<'py>) -> Outcome<Bound<'py, PyList>> {
-        let names: Vec<_> = self
-            .handle
-            .read(py, |body| Ok(body.nodes().map(|id| PyString::new(py, body.name(id))).collect()))?;
-        Ok(PyList::new(py, names)?)
+        self.handle.read(py, |body| {
+            let ids: Vec<_> = body.nodes().collect();
+            let name = |index: usize| {
+                ids.get(index + LOOK_AHEAD)
+                    .into_iter()
+                    .for_each(|&ahead| prefetch(body.name(ahead).as_bytes()));
+                PyString::new(py, body.name(ids[index]))
+            };
+            Ok(PyList::new(py, (0..ids.len()).map(name))?)
+        })
     }
 
     /// The nodes that match all that is given, in order.

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     Error, Result,
-    io::Source,
+    io::{Source, prefetch, wire},
     ops::{Catalog, Signature},
     tensor::Tensor,
 };
@@ -465,6 +465,14 @@ impl Body {
         pairs.flat_map(<[EdgeId; 2]>::from).find(|&edge| self.user(edge) == user && self.link(edge) == link)
     }
 
+    /// Starts bringing the stored bytes of the entry at this index, if there is one, into the cache.
+    #[inline]
+    pub(super) fn prefetch_record(&self, index: usize) {
+        if let Some(Record::Stored(span)) = self.nodes.get(index).map(|node| &node.head.record) {
+            prefetch(self.texts.source.get(*span));
+        }
+    }
+
     #[inline]
     pub(super) fn head(&self, id: NodeId) -> &Head {
         &self.nodes[id.index()].head
@@ -479,5 +487,5 @@ impl Body {
 /// The node name in a `loc:@name` entry.
 #[inline]
 pub(super) fn location(entry: &[u8]) -> Option<&str> {
-    str::from_utf8(entry.strip_prefix(LOCATION.as_bytes())?).ok()
+    wire::text(entry.strip_prefix(LOCATION.as_bytes())?).ok()
 }

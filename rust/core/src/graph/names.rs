@@ -8,6 +8,8 @@ use std::{
 
 use hashbrown::{HashMap, HashTable, hash_table::Entry};
 
+use smallvec::SmallVec;
+
 use super::{Flow, NodeId, body::Node};
 use crate::{
     io::{Source, Span},
@@ -85,6 +87,8 @@ fn spread(kept: u32) -> u64 {
 }
 
 impl NameIndex {
+    pub const WARM_BATCH: usize = 64;
+
     pub fn reserve(&mut self, additional: usize) {
         self.table.reserve(additional, |&(_, kept)| spread(kept));
     }
@@ -95,6 +99,16 @@ impl NameIndex {
         let same =
             |&(id, kept): &(NodeId, u32)| kept == hash && texts.get(nodes[id.index()].head.name) == name;
         self.table.find(spread(hash), same).map(|&(id, _)| id)
+    }
+
+    /// Brings the names' places in the table into the cache. A tight loop waits for many of them at
+    /// once, where an edit of one name after another would wait for each.
+    pub fn warm<'a>(&self, names: impl Iterator<Item = &'a str>, texts: &Texts) {
+        let hashes: SmallVec<[u32; 2 * Self::WARM_BATCH]> =
+            names.map(|name| texts.hash(name) as u32).collect();
+        for hash in hashes {
+            std::hint::black_box(self.table.find(spread(hash), |&(_, kept)| kept == hash));
+        }
     }
 
     #[inline]
@@ -145,6 +159,10 @@ impl NameIndex {
     /// The nodes that an earlier one of the same name hides, in order.
     pub fn shadowed(&self) -> BTreeSet<NodeId> {
         self.shadowed.values().flatten().copied().collect()
+    }
+
+    pub fn has_duplicates(&self) -> bool {
+        !self.shadowed.is_empty()
     }
 
     pub fn entry_count(&self) -> usize {

@@ -339,6 +339,16 @@ impl Body {
         self.join_uses(edge);
     }
 
+    /// Like [`Self::place_edge`], after all the user's other edges.
+    #[inline]
+    pub(super) fn place_last(&mut self, edge: EdgeId) {
+        let Edge { link, user, .. } = self.edges[edge.index()];
+        let node = &mut self.nodes[user.index()];
+        node.inputs.push(edge);
+        node.data_count += u32::from(link.data().is_some());
+        self.join_uses(edge);
+    }
+
     /// Returns the slot that the edge had.
     pub(super) fn take_edge(&mut self, edge: EdgeId) -> usize {
         let (slot, Edge { link, user, .. }) = (self.slot(edge), self.edges[edge.index()].clone());
@@ -371,7 +381,7 @@ impl Body {
             self.edges(user).partition_point(|&e| self.link(e).data().is_some()) as u32;
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn join_uses(&mut self, edge: EdgeId) {
         let Edge { link, user, .. } = self.edges[edge.index()];
         let source = &mut self.nodes[link.node().index()];

@@ -3,7 +3,7 @@
 
 use std::{io::Write, sync::mpsc, thread};
 
-use super::{External, Payload, wire, zeroed};
+use super::{External, LOOK_AHEAD, Payload, prefetch, wire, zeroed};
 use crate::{Error, Result};
 
 /// Small pieces are gathered into blocks of this size, which stay in the processor's cache.
@@ -33,6 +33,12 @@ enum Part<'a> {
 impl<'a> Rope<'a> {
     pub fn size(&self) -> usize {
         self.fresh.len() + self.spliced_size
+    }
+
+    /// Moves to buffers of just the right size, which frees the grown ones for reuse.
+    pub fn shrink(&mut self) {
+        self.fresh = self.fresh.clone();
+        self.splices = self.splices.drain(..).collect();
     }
 
     /// The buffer to append fresh bytes to.
@@ -83,7 +89,10 @@ impl<'a> Rope<'a> {
 
     fn each_part<'s>(&'s self, visit: &mut impl FnMut(Part<'s>) -> Result<()>) -> Result<()> {
         let mut done = 0;
-        for (position, piece) in &self.splices {
+        for (index, (position, piece)) in self.splices.iter().enumerate() {
+            if let Some((_, Piece::Borrowed(ahead))) = self.splices.get(index + LOOK_AHEAD) {
+                prefetch(ahead);
+            }
             visit(Part::Memory(&self.fresh[done..*position]))?;
             done = *position;
             match piece {

@@ -36,6 +36,10 @@ impl<'a> Field<'a> {
 
 #[inline]
 pub fn text(bytes: &[u8]) -> Result<&str> {
+    if bytes.is_ascii() {
+        // SAFETY: ASCII is UTF-8. The general check is several times slower on short names.
+        return Ok(unsafe { str::from_utf8_unchecked(bytes) });
+    }
     str::from_utf8(bytes).map_err(|_| error!(Format, "a name is not valid UTF-8"))
 }
 

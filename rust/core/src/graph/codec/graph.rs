@@ -8,7 +8,7 @@ use super::function::{NAME, SIGNATURE};
 use crate::{
     Result,
     graph::{Function, Graph},
-    io::{Rope, Source, Span, wire},
+    io::{Rope, Source, Span, prefetch, wire},
     proto::VersionDef,
 };
 
@@ -18,6 +18,9 @@ const LIBRARY: u32 = 2;
 const VERSIONS: u32 = 4;
 /// Of `FunctionDefLibrary`.
 const FUNCTION: u32 = 1;
+
+/// How many bytes ahead the hop from one node to the next prefetches.
+const SCAN_AHEAD: usize = 4096;
 
 /// The version of the format that new graphs are written in: TensorFlow 2.22's.
 const CURRENT_PRODUCER: u64 = 2474;
@@ -62,7 +65,11 @@ impl Graph {
         for field in wire::fields(source.get(span)) {
             let field = field?;
             match field.delimited() {
-                Some(NODE) => nodes.push(source.span(field.raw)),
+                Some(NODE) => {
+                    let span = source.span(field.raw);
+                    prefetch(source.bytes().get(span.start as usize + SCAN_AHEAD..).unwrap_or_default());
+                    nodes.push(span);
+                }
                 Some(LIBRARY) => {
                     let others = envelope.library_fields.get_or_insert_default();
                     for field in wire::fields(field.bytes) {

@@ -1,4 +1,8 @@
 //! Indexing serialized nodes: the hot path of loading.
+//!
+//! Nodes are read twice, each time on all cores: once for their names, and once more, when all
+//! names are known, for their inputs. That is faster than keeping the inputs in between, as most of
+//! the cost of a large load is the first touch of memory.
 
 use std::sync::{Mutex, PoisonError};
 
@@ -11,194 +15,256 @@ use crate::{
         body::{Edge, Head, Node, location},
         names::{Name, Symbol, Symbols, Texts},
         ports::split_port,
-        record::{Record, field},
+        record::{Record, entry, field, has_key},
     },
-    io::{Span, parallel, wire},
+    io::{
+        LOOK_AHEAD, Source, Span,
+        parallel::{self, Slots},
+        prefetch, wire,
+    },
 };
 
 const FEWEST_NODES_PER_THREAD: usize = 8192;
+const RECENT_NAMES: usize = 1 << 14;
 
-/// An input or colocation entry, waiting for all names to be known.
+/// An input or a colocation entry, as it is written.
 #[derive(Clone, Copy)]
-struct Reference {
-    name: Name,
-    user: NodeId,
-    found: Option<NodeId>,
-    kind: Kind,
+enum Reference<'a> {
+    Bare(&'a str),
+    Port(&'a str, u32),
+    /// In a function: a name, and the `output:index` after it.
+    Spelled(&'a str, &'a str),
+    Control(&'a str),
+    Colocation(&'a str),
 }
 
-#[derive(Clone, Copy)]
-enum Kind {
-    Bare,
-    Port(u32),
-    /// In a function: `name` is the whole of `node:output:index`.
-    Spelled,
-    Control,
-    Colocation,
+impl<'a> Reference<'a> {
+    #[inline]
+    fn data(text: &'a str, in_function: bool) -> Self {
+        if in_function {
+            let (name, port) = text.split_once(':').unwrap_or((text, ""));
+            return Self::Spelled(name, port);
+        }
+        match split_port(text) {
+            Some((name, port)) if port < Output::PORT_LIMIT => Self::Port(name, port),
+            _ => Self::Bare(text),
+        }
+    }
+
+    #[inline]
+    fn name(self) -> &'a str {
+        let (Self::Bare(name)
+        | Self::Port(name, _)
+        | Self::Spelled(name, _)
+        | Self::Control(name)
+        | Self::Colocation(name)) = self;
+        name
+    }
+
+    /// The edge from `source`, for now without the port of a spelled reference.
+    #[inline]
+    fn edge(self, source: NodeId, user: NodeId) -> Edge {
+        let link = match self {
+            Self::Bare(_) | Self::Spelled(..) => Link::Data(source.output(0)),
+            Self::Port(_, port) => Link::Data(source.output(port)),
+            Self::Control(_) => Link::Control(source),
+            Self::Colocation(_) => Link::Colocation(source),
+        };
+        let (has_explicit_port, none) = (matches!(self, Self::Port(..)), EdgeId::NONE);
+        Edge { link, user, previous_use: none, next_use: none, has_explicit_port, is_linked: false }
+    }
 }
 
-/// Reads one thread's share of the nodes.
-struct Reader<'a> {
-    texts: &'a Texts,
-    symbols: &'a Mutex<Symbols>,
-    seen_symbols: HashMap<&'a [u8], Symbol>,
-    in_function: bool,
-    references: Vec<Reference>,
-    /// The current node's control and colocation references, which go after its data inputs.
-    later: Vec<Reference>,
-    name_hashes: Vec<u32>,
+/// What the first reading of one thread's nodes leaves for the rest.
+struct Share {
+    first_id: u32,
+    /// For each node, its name's hash and how many of its bytes hold references.
+    notes: Vec<(u32, u32)>,
+    edge_count: usize,
 }
 
 impl Body {
     /// Appends the nodes stored at `records`, which are whole `NodeDef` fields, and links them.
     pub(super) fn read_nodes(&mut self, records: &[Span]) -> Result<()> {
-        let first = self.nodes.len();
-        // Spare room, so that the first edits need not move the arena.
-        self.reserve(records.len() + records.len() / 16);
-        self.nodes.resize_with(first + records.len(), || Head::default().into());
-        self.op_count += records.len();
-
-        let size = parallel::share_size(records.len(), FEWEST_NODES_PER_THREAD);
-        let symbols = Mutex::new(std::mem::take(&mut self.symbols));
-        let shares =
-            self.nodes[first..].chunks_mut(size).zip(records.chunks(size)).zip((first..).step_by(size));
-        let read = parallel::map(shares, |((nodes, records), first_id)| {
-            let mut reader = Reader {
-                texts: &self.texts,
-                symbols: &symbols,
-                seen_symbols: HashMap::new(),
-                in_function: self.interface.is_some(),
-                references: Vec::with_capacity(3 * nodes.len()),
-                later: Vec::new(),
-                name_hashes: Vec::with_capacity(nodes.len()),
-            };
-            for ((node, &record), id) in nodes.iter_mut().zip(records).zip(first_id..) {
-                let place = || format!("node {} at byte {}", id - first + 1, record.start);
-                reader.read(node, NodeId(id as u32), record).map_err(|error| error.within(place()))?;
+        let shares = self.read_heads(records)?;
+        for share in &shares {
+            for (&(hash, _), id) in share.notes.iter().zip(share.first_id..) {
+                self.by_name.insert(NodeId(id), hash, &self.texts, &self.nodes);
             }
-            Ok((reader.name_hashes, reader.references))
-        });
-        self.symbols = symbols.into_inner().unwrap_or_else(PoisonError::into_inner);
-        let (hashes, mut references): (Vec<_>, Vec<_>) = read.into_iter().collect::<Result<_>>()?;
-
-        for (&hash, id) in hashes.iter().flatten().zip(first as u32..) {
-            self.by_name.insert(NodeId(id), hash, &self.texts, &self.nodes);
         }
-        parallel::map(&mut references, |references| {
-            for reference in references {
-                reference.found = self.find_entry(self.referenced_name(reference).0);
-            }
-        });
-        let count = references.iter().map(Vec::len).sum::<usize>();
-        self.edges.reserve(count + count / 16);
-        for share in references {
-            share.into_iter().for_each(|reference| self.link_reference(reference));
+        let (source, mut edges) = (self.texts.source.clone(), std::mem::take(&mut self.edges));
+        let (first, count) = (edges.len(), shares.iter().map(|share| share.edge_count).sum::<usize>());
+        edges.reserve(count + count / 16);
+        let open = parallel::extend(
+            &mut edges,
+            shares.iter().map(|share| (share.edge_count, share)),
+            |share, edges| self.read_edges(&source, share, edges),
+        )?;
+        for (position, reference) in open.into_iter().flatten() {
+            edges[position] = self.resolve(reference, edges[position].user);
         }
+        self.edges = edges;
+        (first as u32..self.edges.len() as u32).for_each(|edge| self.place_last(EdgeId(edge)));
         Ok(())
     }
 
-    /// Links a function's `ret` or `control_ret` entry, whose `text` lies in the source.
-    pub(super) fn read_return(&mut self, user: NodeId, text: &str) {
-        let kind = if self.role(user) == Role::Return { Kind::Spelled } else { Kind::Control };
-        self.link_reference(Reference {
-            name: Name::in_source(&self.texts.source, text),
-            user,
-            found: None,
-            kind,
-        });
+    /// Returns the references that need [`Self::resolve`], each with the position of its edge.
+    fn read_edges<'s>(
+        &self,
+        source: &'s Source,
+        share: &Share,
+        edges: &mut Slots<Edge>,
+    ) -> Result<Vec<(usize, Reference<'s>)>> {
+        // Most inputs come shortly before their user, and this small table stays in the cache.
+        let mut recent = vec![(0, NodeId(u32::MAX)); share.notes.len().next_power_of_two().min(RECENT_NAMES)];
+        let (mask, has_duplicates, mut open) = (recent.len() - 1, self.by_name.has_duplicates(), Vec::new());
+        for (&(hash, extent), user) in share.notes.iter().zip((share.first_id..).map(NodeId)) {
+            self.prefetch_record(user.index() + LOOK_AHEAD);
+            let fields = &self.head(user).record.stored_fields(source)[..extent as usize];
+            each_reference(fields, self.interface.is_some(), |reference| {
+                let (name, hash) = (reference.name(), self.texts.hash(reference.name()) as u32);
+                let found = match recent[hash as usize & mask] {
+                    (kept, id) if kept == hash && id < user && self.name(id) == name => Some(id),
+                    _ => self.find_entry(name),
+                };
+                if found.is_none() || matches!(reference, Reference::Spelled(..)) {
+                    open.push((edges.position(), reference));
+                }
+                edges.push(reference.edge(found.unwrap_or(user), user));
+            })?;
+            if !has_duplicates {
+                recent[hash as usize & mask] = (hash, user);
+            }
+        }
+        Ok(open)
     }
 
-    /// The node's name and, for a spelled reference, what follows it.
-    #[inline]
-    fn referenced_name(&self, reference: &Reference) -> (&str, &str) {
-        let text = self.texts.get(reference.name);
-        match reference.kind {
-            Kind::Spelled => text.split_once(':').unwrap_or((text, "")),
-            _ => (text, ""),
+    fn read_heads(&mut self, records: &[Span]) -> Result<Vec<Share>> {
+        // Spare room, so that the first edits need not move the arena.
+        self.reserve(records.len() + records.len() / 16);
+        self.op_count += records.len();
+        let (first, size) = (self.nodes.len(), parallel::share_size(records.len(), FEWEST_NODES_PER_THREAD));
+        let symbols = Mutex::new(std::mem::take(&mut self.symbols));
+        let shares = parallel::extend(
+            &mut self.nodes,
+            records.chunks(size).map(|part| (part.len(), part)),
+            |records, nodes| {
+                let share = Share {
+                    first_id: nodes.position() as u32,
+                    notes: Vec::with_capacity(records.len()),
+                    edge_count: 0,
+                };
+                let mut reader =
+                    Reader { texts: &self.texts, symbols: &symbols, seen_symbols: HashMap::new(), share };
+                for (index, &record) in records.iter().enumerate() {
+                    records
+                        .get(index + LOOK_AHEAD)
+                        .into_iter()
+                        .for_each(|&ahead| prefetch(self.texts.source.get(ahead)));
+                    let position = nodes.position();
+                    let place = || format!("node {} at byte {}", position - first + 1, record.start);
+                    let head = reader.read(record).map_err(|error| error.within(place()))?;
+                    nodes.push(Node { rank: position as u32, ..head.into() });
+                }
+                Ok(reader.share)
+            },
+        );
+        self.symbols = symbols.into_inner().unwrap_or_else(PoisonError::into_inner);
+        shares
+    }
+
+    /// Links a function's `ret` or `control_ret` entry.
+    pub(super) fn read_return(&mut self, user: NodeId, text: &str) {
+        let is_data = self.role(user) == Role::Return;
+        let edge =
+            self.resolve(if is_data { Reference::data(text, true) } else { Reference::Control(text) }, user);
+        self.edges.push(edge);
+        self.place_last(EdgeId(self.edges.len() as u32 - 1));
+    }
+
+    /// The slow way, which can add a stand-in for a missing name and a symbol for a port.
+    fn resolve(&mut self, reference: Reference, user: NodeId) -> Edge {
+        let name = reference.name();
+        let source =
+            self.find_entry(name).unwrap_or_else(|| self.push_entry(Role::Missing, name, Attrs::default()));
+        let mut edge = reference.edge(source, user);
+        if let Reference::Spelled(_, port) = reference {
+            edge.link = Link::Data(self.output_spelled(source, port));
+            edge.has_explicit_port = !port.is_empty() && self.role(source) == Role::Argument;
+        }
+        edge
+    }
+}
+
+/// Visits a node's data inputs, then its control inputs, then its colocation entries.
+#[inline]
+fn each_reference<'a>(
+    fields: &'a [u8],
+    in_function: bool,
+    mut visit: impl FnMut(Reference<'a>),
+) -> Result<()> {
+    let (mut has_controls, mut class) = (false, None);
+    for field in wire::valid_fields(fields) {
+        match (field.delimited(), field.bytes) {
+            (Some(field::INPUT), [b'^', ..]) => has_controls = true,
+            (Some(field::INPUT), _) => visit(Reference::data(field.text()?, in_function)),
+            _ if has_key(&field, CLASS) => class = Some(entry(field.bytes).1),
+            _ => {}
         }
     }
-
-    #[inline]
-    fn link_reference(&mut self, reference: Reference) {
-        let node = reference.found.unwrap_or_else(|| {
-            let name = self.referenced_name(&reference).0.to_owned();
-            self.find_entry(&name).unwrap_or_else(|| self.push_entry(Role::Missing, &name, Attrs::default()))
-        });
-        let (link, has_explicit_port) = match reference.kind {
-            Kind::Bare => (Link::Data(node.output(0)), false),
-            Kind::Port(port) => (Link::Data(node.output(port)), true),
-            Kind::Control => (Link::Control(node), false),
-            Kind::Colocation => (Link::Colocation(node), false),
-            Kind::Spelled => {
-                let port = self.referenced_name(&reference).1;
-                let is_explicit = !port.is_empty() && self.role(node) == Role::Argument;
-                let output = self.known_output(node, port).ok_or_else(|| port.to_owned());
-                (Link::Data(output.unwrap_or_else(|port| self.output_spelled(node, &port))), is_explicit)
-            }
-        };
-        let (edge, user, none) = (EdgeId(self.edges.len() as u32), reference.user, EdgeId::NONE);
-        self.edges.push(Edge {
-            link,
-            user,
-            previous_use: none,
-            next_use: none,
-            has_explicit_port,
-            is_linked: false,
-        });
-        self.place_edge(edge, self.edges(user).len());
+    if has_controls {
+        for name in wire::repeated(fields, field::INPUT).filter_map(|input| input.strip_prefix(b"^")) {
+            visit(Reference::Control(wire::text(name)?));
+        }
     }
+    class.into_iter().flat_map(groups).for_each(|name| visit(Reference::Colocation(name)));
+    Ok(())
+}
+
+#[inline]
+fn groups(class: &[u8]) -> impl Iterator<Item = &str> {
+    Attr::local(class).strings().filter_map(location)
+}
+
+struct Reader<'a> {
+    texts: &'a Texts,
+    symbols: &'a Mutex<Symbols>,
+    seen_symbols: HashMap<&'a [u8], Symbol>,
+    share: Share,
 }
 
 impl<'a> Reader<'a> {
     #[inline]
-    fn read(&mut self, node: &mut Node, id: NodeId, record: Span) -> Result<()> {
+    fn read(&mut self, record: Span) -> Result<Head> {
         let source = &*self.texts.source;
-        let (head, mut name, mut class) = (&mut node.head, "", None);
-        node.rank = id.0;
-        head.record = Record::Stored(record);
+        let mut head = Head { record: Record::Stored(record), ..Head::default() };
+        let (mut name, mut has_controls, mut class, mut end, mut extent) = ("", false, None, 0, 0);
         for field in wire::fields(head.record.stored_fields(source)) {
             let field = field?;
+            end += field.raw.len() as u32;
             match field.delimited() {
                 Some(field::NAME) => name = field.text()?,
                 Some(field::OP) => head.op = self.intern(field)?,
                 Some(field::DEVICE) => head.device = self.intern(field)?,
-                Some(field::INPUT) => head.is_misordered |= self.read_input(id, field.text()?),
-                Some(field::ATTR) => class = class_value(field.bytes)?.or(class),
+                Some(field::INPUT) => {
+                    let is_control = field.bytes.first() == Some(&b'^');
+                    head.is_misordered |= has_controls && !is_control;
+                    (has_controls, extent) = (has_controls || is_control, end);
+                    self.share.edge_count += 1;
+                }
+                Some(field::ATTR) => {
+                    check_attr(field.bytes)?;
+                    if has_key(&field, CLASS) {
+                        (class, extent) = (Some(entry(field.bytes).1), end);
+                    }
+                }
                 _ => {}
             }
         }
         head.name = Name::in_source(source, name);
-        self.name_hashes.push(self.texts.hash(name) as u32);
-        self.references.append(&mut self.later);
-        for group in class.into_iter().flat_map(|value| Attr::local(value).strings()).filter_map(location) {
-            self.references.push(self.reference(id, group, Kind::Colocation));
-        }
-        Ok(())
-    }
-
-    /// Tells whether this is a data input after a control input.
-    #[inline]
-    fn read_input(&mut self, user: NodeId, text: &str) -> bool {
-        let reference = match text.strip_prefix('^') {
-            Some(name) => {
-                self.later.push(self.reference(user, name, Kind::Control));
-                return false;
-            }
-            None if self.in_function => self.reference(user, text, Kind::Spelled),
-            None => match split_port(text) {
-                Some((name, port)) if port < Output::PORT_LIMIT => {
-                    self.reference(user, name, Kind::Port(port))
-                }
-                _ => self.reference(user, text, Kind::Bare),
-            },
-        };
-        self.references.push(reference);
-        !self.later.is_empty()
-    }
-
-    #[inline]
-    fn reference(&self, user: NodeId, name: &str, kind: Kind) -> Reference {
-        Reference { name: Name::in_source(&self.texts.source, name), user, found: None, kind }
+        self.share.edge_count += class.map_or(0, |class| groups(class).count());
+        self.share.notes.push((self.texts.hash(name) as u32, extent));
+        Ok(head)
     }
 
     #[inline]
@@ -212,20 +278,20 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// Checks an attribute's entry, and returns its value if it is `_class`.
+/// Checks an attribute's entry, but not the value in it.
 #[inline]
-fn class_value(entry: &[u8]) -> Result<Option<&[u8]>> {
-    let (mut key, mut value) = (&entry[..0], &entry[..0]);
-    for field in wire::fields(entry) {
-        let field = field?;
-        match field.delimited() {
-            Some(1) => key = field.bytes,
-            Some(2) => value = field.bytes,
-            _ => {}
-        }
+fn check_attr(pair: &[u8]) -> Result<()> {
+    // Nearly all are a short key and then a short value.
+    if let [0x0a, key_len @ ..0x80, rest @ ..] = pair
+        && let Some((key, [0x12, len @ ..0x80, value @ ..])) = rest.split_at_checked(usize::from(*key_len))
+        && value.len() == usize::from(*len)
+        && key.is_ascii()
+    {
+        return Ok(());
     }
-    if !key.is_ascii() && str::from_utf8(key).is_err() {
+    wire::fields(pair).try_for_each(|field| field.map(drop))?;
+    if str::from_utf8(entry(pair).0).is_err() {
         bail!(Format, "an attribute's name is not valid UTF-8");
     }
-    Ok((key == CLASS.as_bytes()).then_some(value))
+    Ok(())
 }

@@ -6,27 +6,35 @@ use crate::{
         Body, CLASS, Link, NodeId, Role,
         record::{Record, field, has_key, put_entry_head},
     },
-    io::{Rope, Span, parallel, wire},
+    io::{LOOK_AHEAD, Rope, Span, parallel, wire},
 };
 
 const FEWEST_NODES_PER_THREAD: usize = 8192;
+const BATCH: usize = 2048;
 
 impl Body {
     /// Appends every ordinary node as the field `number`.
     pub(super) fn write_nodes<'a>(&'a self, number: u32, out: &mut Rope<'a>) -> Result<()> {
         let size = parallel::share_size(self.nodes.len(), FEWEST_NODES_PER_THREAD);
         let shares = (0..self.nodes.len()).step_by(size).map(|start| self.entries().skip(start).take(size));
-        for share in parallel::map(shares, |ids| self.write_share(ids, number)) {
-            out.append(share?);
+        let write = |mut ids: std::iter::Take<_>| {
+            // One buffer for all would be copied each time that it grew.
+            (0..size.div_ceil(BATCH))
+                .map(|_| self.write_batch(ids.by_ref().take(BATCH), number))
+                .collect::<Vec<_>>()
+        };
+        for batch in parallel::map(shares, write).into_iter().flatten() {
+            out.append(batch?);
         }
         Ok(())
     }
 
-    fn write_share(&self, ids: impl Iterator<Item = NodeId>, number: u32) -> Result<Rope<'_>> {
+    fn write_batch(&self, ids: impl Iterator<Item = NodeId>, number: u32) -> Result<Rope<'_>> {
         let source = &*self.texts.source;
         let (mut out, mut node, mut run) = (Rope::default(), Rope::default(), Span::default());
         let mut input = Vec::new();
         for id in ids.filter(|&id| self.role(id) == Role::Op) {
+            self.prefetch_record(id.index() + LOOK_AHEAD);
             match self.verbatim(id) {
                 Some(span) if span.start == run.start + run.len => run.len += span.len,
                 Some(span) => source.emit(source.get(std::mem::replace(&mut run, span)), &mut out),
@@ -38,6 +46,7 @@ impl Body {
             }
         }
         source.emit(source.get(run), &mut out);
+        out.shrink();
         Ok(out)
     }
 

@@ -5,7 +5,7 @@ use hashbrown::HashMap;
 use super::naming::check_legal;
 use crate::{
     Result, bail,
-    graph::{Attr, Body, Graph, NodeId, Role, Scope, strip_scope},
+    graph::{Attr, Body, Graph, NodeId, Role, Scope, names::NameIndex, strip_scope},
     ops::Signature,
 };
 
@@ -92,11 +92,15 @@ impl Body {
 
     fn rename_nodes(&mut self, renames: &[(NodeId, impl AsRef<str>)]) -> Result<()> {
         let mut adoptions = Vec::new();
-        for (id, name) in renames.iter().map(|(id, name)| (*id, name.as_ref())) {
-            if self.name(id) != name {
-                check_legal(name)
-                    .map_err(|error| error.within(format_args!("cannot rename {}", self.describe(id))))?;
-                self.put_name(id, name);
+        for batch in renames.chunks(NameIndex::WARM_BATCH) {
+            self.by_name
+                .warm(batch.iter().flat_map(|(id, name)| [self.name(*id), name.as_ref()]), &self.texts);
+            for (id, name) in batch.iter().map(|(id, name)| (*id, name.as_ref())) {
+                if self.name(id) != name {
+                    check_legal(name)
+                        .map_err(|error| error.within(format_args!("cannot rename {}", self.describe(id))))?;
+                    self.put_name(id, name);
+                }
             }
         }
         // Names may collide on the way, as in a swap; only the end result counts.
@@ -123,21 +127,20 @@ impl Graph {
         let body = self.body(scope)?;
         let (mut attr_edits, mut pinned, mut unpinned) = (Vec::new(), Vec::new(), HashMap::new());
         for (id, new) in renames.iter().map(|(id, name)| (*id, name.as_ref())) {
+            let Some(key) = body.attr_standing_for_name(id) else { continue };
             let old = body.name(id);
-            match body.attr_standing_for_name(id).filter(|_| old != new) {
-                Some(VAR_NAME) => {
+            match key {
+                _ if old == new => {}
+                VAR_NAME => {
                     attr_edits.extend(
                         body.holders(VAR_NAME, old).into_iter().map(|user| (user, VAR_NAME, new.to_owned())),
                     );
                 }
                 // Keeping the old name both holds a sharing together and avoids a new one.
-                Some(_)
-                    if self.shares_resource(scope, id, old)? || self.shares_resource(scope, id, new)? =>
-                {
+                _ if self.shares_resource(scope, id, old)? || self.shares_resource(scope, id, new)? => {
                     pinned.push(id);
                 }
-                Some(_) => _ = unpinned.insert(new, id),
-                None => {}
+                _ => _ = unpinned.insert(new, id),
             }
         }
         // Whichever node takes the name that another keeps for its resource must keep its own too.
@@ -145,7 +148,8 @@ impl Graph {
             attr_edits.push((id, SHARED_NAME, body.name(id).to_owned()));
             pinned.extend(unpinned.remove(body.name(id)));
         }
-        let renames_argument = renames.iter().any(|&(id, _)| body.role(id) == Role::Argument);
+        let renames_argument =
+            scope != Scope::Main && renames.iter().any(|&(id, _)| body.role(id) == Role::Argument);
         let function_name = body.function_name().filter(|_| renames_argument).map(str::to_owned);
         self.body_mut(scope)?.atomically(|body| {
             attr_edits.into_iter().try_for_each(|(id, key, name)| body.put_attr(id, key, name))?;

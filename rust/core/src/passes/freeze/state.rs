@@ -135,6 +135,9 @@ impl Freezer<'_> {
         }
         let (name, (dtype, shape)) = (body.name(handle.node).to_owned(), self.value_type(resource)?);
         let first = if is_scratch {
+            self.notes.push(format!(
+                "'{name}' no longer outlives a call, as it is always written before it is read"
+            ));
             None
         } else {
             let value =
