@@ -5,11 +5,10 @@ import shutil
 import numpy as np
 import pytest
 import tensorflow as tf
+import tfedit
 from click.testing import CliRunner
 from judge import CALLS_AS_CALLS, session, tf1, v1_control_flow
 from test_inline import random_program
-
-import tfedit
 from tfedit.cli import main
 
 X = np.float32([[1, -2, 3], [0.5, 0, -1]])

@@ -7,6 +7,7 @@ import click
 
 import tfedit
 from tfedit.cli.common import json_option, notice, print_json, printable, reads_graph
+from tfedit.freezing import obstacles
 
 MOST_ROWS = 20
 
@@ -16,7 +17,7 @@ MOST_ROWS = 20
 @click.option("--all", "show_all", is_flag=True, help=f"List more than {MOST_ROWS} rows of each kind.")
 @json_option
 def info(graph: tfedit.Graph, show_all: bool, as_json: bool) -> None:
-    """Show a model's signatures or likely inputs and outputs, variables, ops and devices."""
+    """Show a model's signatures or likely inputs and outputs, variables, functions, ops and devices."""
     summary = graph.summary() | model_summary(graph)
     if as_json:
         print_json(summary)
@@ -47,6 +48,11 @@ def info(graph: tfedit.Graph, show_all: bool, as_json: bool) -> None:
             for table in summary["tables"]
         ],
         "Assets": [[asset["name"], asset["tensor"]] for asset in summary["assets"]],
+        "Cannot be frozen as it is": [list(row) for row in summary["freeze_obstacles"].items()],
+        "Functions": [
+            [f["name"], f"{f['arguments']} in, {f['outputs']} out", f"{f['nodes']:,} nodes"]
+            for f in summary["library"]
+        ],
         "Ops": [[op, f"{count:,}"] for op, count in summary["ops"].items()],
         "Largest constants": [
             [*tensor_row(constant), size_text(constant["bytes"]), constant["function"] or ""]
@@ -74,6 +80,7 @@ def model_summary(graph: tfedit.Graph) -> dict[str, Any]:
         "tables": [table._asdict() for table in graph.tables],
         "assets": [{"name": asset.name, "tensor": asset.tensor} for asset in graph.assets],
         "checkpoint_problem": problem,
+        "freeze_obstacles": obstacles(graph),
     }
 
 

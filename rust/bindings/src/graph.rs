@@ -102,8 +102,15 @@ fn summary<'py>(py: Python<'py>, graph: &Body, constants: usize) -> Outcome<Boun
     }
     let result = PyDict::new(py);
     result.set_item("nodes", summary.nodes)?;
-    result.set_item("functions", summary.functions)?;
-    result.set_item("function_nodes", summary.function_nodes)?;
+    result.set_item("functions", summary.functions.len())?;
+    result
+        .set_item("function_nodes", summary.functions.iter().map(|function| function.nodes).sum::<usize>())?;
+    let library = summary.functions.into_iter().map(|function| {
+        let counts =
+            [("arguments", function.arguments), ("outputs", function.outputs), ("nodes", function.nodes)];
+        counts.into_py_dict(py).and_then(|info| info.set_item("name", function.name).map(|()| info))
+    });
+    result.set_item("library", library.collect::<PyResult<Vec<_>>>()?)?;
     result.set_item("producer", summary.producer)?;
     result.set_item("inputs", infos(&summary.inputs)?)?;
     result.set_item("outputs", infos(&summary.outputs)?)?;

@@ -46,5 +46,5 @@ pub use ports::split_port;
 pub use query::{NodeSet, Query, strip_scope};
 pub use record::Attrs;
 pub use stale::INPUT_SHAPES;
-pub use summary::{ConstantInfo, Summary, TensorInfo};
+pub use summary::{ConstantInfo, FunctionInfo, Summary, TensorInfo};
 pub use types::{OUTPUT_SHAPES, accepts};

@@ -27,12 +27,20 @@ pub struct ConstantInfo {
     pub bytes: usize,
 }
 
+#[derive(Clone, Debug)]
+pub struct FunctionInfo {
+    pub name: String,
+    pub arguments: usize,
+    pub outputs: usize,
+    pub nodes: usize,
+}
+
 /// Counts cover the top-level graph and all functions; inputs and outputs are top-level.
 #[derive(Clone, Debug, Default)]
 pub struct Summary {
     pub nodes: usize,
-    pub functions: usize,
-    pub function_nodes: usize,
+    /// Largest first.
+    pub functions: Vec<FunctionInfo>,
     pub producer: u64,
     pub inputs: Vec<TensorInfo>,
     pub outputs: Vec<TensorInfo>,
@@ -116,10 +124,15 @@ impl Graph {
 
     pub fn summary(&self, constant_count: usize) -> Result<Summary> {
         let (mut ops, mut devices) = (HashMap::<_, usize>::new(), HashMap::<_, usize>::new());
-        let (mut all_nodes, mut variable_parameters) = (0, 0u64);
+        let (mut functions, mut variable_parameters) = (Vec::new(), 0u64);
         for scope in self.scopes() {
             let body = self.body(scope)?;
-            all_nodes += body.len();
+            functions.extend(body.interface().map(|interface| FunctionInfo {
+                name: body.name(interface.header).to_owned(),
+                arguments: interface.arguments.len(),
+                outputs: interface.returns.len(),
+                nodes: body.len(),
+            }));
             for id in body.nodes() {
                 *ops.entry(body.op(id)).or_default() += 1;
                 *devices.entry(body.device(id)).or_default() += 1;
@@ -130,6 +143,7 @@ impl Graph {
             }
         }
         devices.remove("");
+        functions.sort_by_key(|function| Reverse(function.nodes));
         let ranked = |counts: HashMap<&str, usize>| {
             let mut counts: Vec<_> =
                 counts.into_iter().map(|(name, count)| (name.to_owned(), count)).collect();
@@ -141,8 +155,7 @@ impl Graph {
         let outputs = main.likely_outputs().into_iter().flat_map(|id| main.outputs(id));
         Ok(Summary {
             nodes: main.len(),
-            functions: self.functions().count(),
-            function_nodes: all_nodes - main.len(),
+            functions,
             producer: self.producer(),
             inputs: inputs.map(|tensor| main.tensor_info(tensor)).collect(),
             outputs: outputs.map(|tensor| main.tensor_info(tensor)).collect(),

@@ -6,6 +6,7 @@ use super::naming::check_legal;
 use crate::{
     Result, bail,
     graph::{Attr, Body, Graph, NodeId, Role, Scope, names::NameIndex, strip_scope},
+    io::prefetch,
     ops::Signature,
 };
 
@@ -93,6 +94,7 @@ impl Body {
     fn rename_nodes(&mut self, renames: &[(NodeId, impl AsRef<str>)]) -> Result<()> {
         let mut adoptions = Vec::new();
         for batch in renames.chunks(NameIndex::WARM_BATCH) {
+            batch.iter().for_each(|&(id, _)| prefetch(self.name(id).as_bytes()));
             self.by_name
                 .warm(batch.iter().flat_map(|(id, name)| [self.name(*id), name.as_ref()]), &self.texts);
             for (id, name) in batch.iter().map(|(id, name)| (*id, name.as_ref())) {
