@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench install install-dev
+.PHONY: demo test test-onnx lint bench install install-dev
 
 demo: install
 	$(BIN)/python examples/demo.py build/demo
@@ -10,6 +10,10 @@ demo: install
 test: install-dev
 	cargo test --workspace --exclude tfedit-bindings
 	$(BIN)/pytest
+
+test-onnx: $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[tensorflow,dev,dev-onnx]'
+	$(BIN)/pytest -m onnx tests/test_onnx.py
 
 lint: install-dev
 	cargo fmt --all --check

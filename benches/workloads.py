@@ -89,3 +89,27 @@ def resnet50(out: Path) -> None:
 def efficientnet(out: Path) -> None:
     model = tf.keras.applications.EfficientNetB4(weights=None)
     model.export(str(out), verbose=False)
+
+
+def library(out: Path, functions: int) -> None:
+    """A tree of small functions, each of which calls up to ten others."""
+
+    def layer(x: tf.Tensor) -> tf.Tensor:
+        return tf.tanh(tf.matmul(x, x) * 0.5 + x)
+
+    traced = tf.function(layer, autograph=False).get_concrete_function(tf.TensorSpec([4, 4]))
+    with tf.Graph().as_default() as main:
+        tf.identity(traced(tf1.placeholder(tf.float32, [4, 4], name="input")), name="output")
+    graph = main.as_graph_def()
+    template, call = graph.library.function.pop(), graph.node[1]
+    call.attr["f"].func.name = "layer_0"
+    for index in range(functions):
+        function = graph.library.function.add()
+        function.CopyFrom(template)
+        function.signature.name = f"layer_{index}"
+        for callee in range(10 * index + 1, min(10 * index + 11, functions)):
+            node = function.node_def.add(name=f"call_{callee}", op=call.op, attr=call.attr)
+            node.attr["f"].func.name = f"layer_{callee}"
+            node.input.append(function.ret["identity"])
+            function.ret["identity"] = f"{node.name}:output:0"
+    out.write_bytes(graph.SerializeToString())

@@ -1,6 +1,6 @@
 """Edit TensorFlow graphs without TensorFlow."""
 
-from tfedit import patterns, transforms
+from tfedit import patterns, tf, transforms
 from tfedit._core import MAX_INLINED_NODES, Node, Output, __version__
 from tfedit.batches import BatchReport, BatchResult, batch
 from tfedit.body import Attrs, Body
@@ -23,6 +23,7 @@ from tfedit.graph import Graph, Problem, load
 from tfedit.inlining import InlineReport, KeptCall
 from tfedit.signatures import Composite, Signature, Sparse, TensorName
 from tfedit.values import AttrRef, DType, FunctionRef, Shape
+from tfedit.verification import OutputReport, Verification, verify
 
 __all__ = [
     "MAX_INLINED_NODES",
@@ -54,12 +55,14 @@ __all__ = [
     "Node",
     "NotFoundError",
     "Output",
+    "OutputReport",
     "Problem",
     "Shape",
     "Signature",
     "Sparse",
     "TensorName",
     "TensorRef",
+    "Verification",
     "__version__",
     "batch",
     "diff",
@@ -67,5 +70,7 @@ __all__ = [
     "load",
     "patterns",
     "register_ops",
+    "tf",
     "transforms",
+    "verify",
 ]

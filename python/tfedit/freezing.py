@@ -44,30 +44,36 @@ def freeze(
     keep_devices: bool = False,
     engine: Engine = "native",
     lower_control_flow: bool = False,
+    aggressive: bool = True,
 ) -> FrozenGraph:
     """One signature, or some `outputs`, of a model as an inlined and pruned graph with constant weights.
 
     `source` is whatever `load` takes, a Graph, which stays as it is, or a ConcreteFunction. `set`
     pins inputs to values. A variable whose value carries over between calls is refused, unless
     `state` makes it an input and output (`"io"`) or has it initialise itself (`"keep"`). So do the
-    variables in `spare`, or all that are not among `variables`.
+    variables in `spare`, or all that are not among `variables`. Without `aggressive`, functions
+    marked `_noinline` stay calls.
 
     The weights stay in the checkpoint until the result is saved.
     """
     if variables is not None and spare is not None:
         raise EditError("give either the variables to freeze or those to spare")
-    model = _open(source, tags, checkpoint)
-    target = _choose_signature(model, signature) if outputs is None else _names(outputs)
+    model = open_source(source, tags, checkpoint)
+    target = choose_signature(model, signature) if outputs is None else _names(outputs)
     keys = model.signatures[target].inputs if isinstance(target, str) else {}
     pins = [(_name(keys.get(key, key)), value) for key, value in (set or {}).items()]
     if uses_grappler(engine, lower_control_flow):
         model = model.copy()
         model.inline(
-            "grappler", outputs=[*(() if isinstance(target, str) else target), *dict(pins)], aggressive=True
+            "grappler",
+            outputs=[*(() if isinstance(target, str) else target), *dict(pins)],
+            aggressive=aggressive,
         )
 
     chosen = _names(variables if variables is not None else spare or ()), variables is not None
-    store, initial_state, notes = _core.freeze_graph(model, target, pins, state, chosen, keep_devices)
+    store, initial_state, notes = _core.freeze_graph(
+        model, target, pins, state, chosen, (keep_devices, aggressive)
+    )
     frozen = FrozenGraph(store)
     frozen.initial_state, frozen.notes = dict(initial_state), notes
     if lower_control_flow:
@@ -85,13 +91,13 @@ def obstacles(model: Graph) -> dict[str, str]:
     found = {}
     for name in model.signatures:
         try:
-            _core.freeze_graph(model, name, [], "refuse", ([], False), False)
+            _core.freeze_graph(model, name, [], "refuse", ([], False), (False, True))
         except Error as error:
             found[name] = str(error)
     return found
 
 
-def _open(source: Any, tags: str | Iterable[str] | None, checkpoint: Path | None) -> Graph:
+def open_source(source: Any, tags: str | Iterable[str] | None, checkpoint: Path | None) -> Graph:
     if hasattr(source, "captured_inputs"):
         from tfedit.tf.live import capture
 
@@ -104,7 +110,7 @@ def _open(source: Any, tags: str | Iterable[str] | None, checkpoint: Path | None
     return source
 
 
-def _choose_signature(model: Graph, name: str) -> str:
+def choose_signature(model: Graph, name: str) -> str:
     names = list(model.signatures)
     if not names:
         likely = ", ".join(repr(output["name"]) for output in model.summary()["outputs"][:8])

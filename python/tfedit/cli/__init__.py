@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 import tfedit
-from tfedit.cli import batch, check, edit, freeze, info, inline, inspect, transform
+from tfedit.cli import batch, check, edit, freeze, info, inline, inspect, transform, verify
 from tfedit.cli.common import printable
 
 
@@ -36,3 +36,4 @@ main.add_command(inspect.draw)
 main.add_command(batch.batch)
 main.add_command(inline.inline)
 main.add_command(freeze.freeze)
+main.add_command(verify.verify)

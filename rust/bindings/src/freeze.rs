@@ -83,8 +83,9 @@ fn freeze_graph<'py>(
     pins: Pins<'py>,
     state: &str,
     variables: (Many<Ref>, bool),
-    keep_devices: bool,
+    flags: (bool, bool),
 ) -> Outcome<FrozenFields<'py>> {
+    let (keep_devices, aggressive) = flags;
     let state = match state {
         "refuse" => State::Refuse,
         "io" => State::Io,
@@ -103,7 +104,7 @@ fn freeze_graph<'py>(
             ),
         };
         let spared = spared(graph, handle, &variables.0, variables.1)?;
-        Ok(freeze::freeze(graph, &Options { target, pinned, state, spared, keep_devices })?)
+        Ok(freeze::freeze(graph, &Options { target, pinned, state, spared, keep_devices, aggressive })?)
     })?;
     let initial_state =
         frozen.initial_state.iter().map(|(key, value)| Ok((key.clone(), tensor_to_python(py, value)?)));

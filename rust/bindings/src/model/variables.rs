@@ -22,6 +22,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(read_value, module)?)?;
     module.add_function(wrap_pyfunction!(set_value, module)?)?;
     module.add_function(wrap_pyfunction!(describe_tables, module)?)?;
+    module.add_function(wrap_pyfunction!(set_table, module)?)?;
     module.add_function(wrap_pyfunction!(read_table, module)?)
 }
 
@@ -157,4 +158,12 @@ fn read_table<'py>(py: Python<'py>, graph: &Body, node: Ref) -> Outcome<(Any<'py
     };
     let (keys, values) = handle.detached(py, |graph| Ok(read(graph)?))?;
     Ok((tensor_to_python(py, &keys)?, tensor_to_python(py, &values)?))
+}
+
+#[pyfunction]
+fn set_table(py: Python<'_>, graph: &Body, node: Ref, keys: &Any<'_>, values: &Any<'_>) -> Outcome<()> {
+    let (handle, any) = (&graph.handle, Wanted::OneOf(Vec::new()));
+    let (keys, values) = (tensor_from_python(keys, &any)?, tensor_from_python(values, &any)?);
+    handle
+        .detached(py, |graph| Ok(graph.set_table_contents(node.node(handle, graph.main())?, keys, values)?))
 }

@@ -186,17 +186,35 @@ impl Graph {
         let slot = match self.stored_slots(id).ok().or(planned) {
             Some(Stored::Variable(slot)) => slot.clone(),
             _ => {
-                let name = self.main.name(id);
-                // An object can only be restored from a key of this form.
-                let suffix = if self.has_object_graph() { "/.ATTRIBUTES/VARIABLE_VALUE" } else { "" };
-                let mut keys = (0..).map(|count| format!("{name}{}{suffix}", "_".repeat(count)));
-                let slot = Slot::whole(&keys.find(|key| !self.has_key(key)).unwrap_or_default());
+                let slot = self.free_slot(self.main.name(id));
                 self.links_mut()?.places.insert(id, vec![Stored::Variable(slot.clone())]);
                 slot
             }
         };
         self.write_slot(slot, value);
         Ok(())
+    }
+
+    /// Replaces what a mutable table is restored with, or gives it contents.
+    pub fn set_table_contents(&mut self, id: NodeId, keys: Tensor, values: Tensor) -> Result<()> {
+        if !self.main.op(id).starts_with("MutableHashTable") {
+            bail!(Invalid, "{} is not a mutable hash table", self.main.describe(id));
+        }
+        let slots = match self.stored_slots(id) {
+            Ok(Stored::Table { keys, values }) => [keys.clone(), values.clone()],
+            _ => ["keys", "values"].map(|part| self.free_slot(&format!("{}-{part}", self.main.name(id)))),
+        };
+        let place = Stored::Table { keys: slots[0].clone(), values: slots[1].clone() };
+        self.links_mut()?.places.insert(id, vec![place]);
+        slots.into_iter().zip([keys, values]).for_each(|(slot, value)| self.write_slot(slot, value));
+        Ok(())
+    }
+
+    fn free_slot(&self, name: &str) -> Slot {
+        // An object can only be restored from a key of this form.
+        let suffix = if self.has_object_graph() { "/.ATTRIBUTES/VARIABLE_VALUE" } else { "" };
+        let mut keys = (0..).map(|count| format!("{name}{}{suffix}", "_".repeat(count)));
+        Slot::whole(&keys.find(|key| !self.has_key(key)).unwrap_or_default())
     }
 
     /// Sorted: those of the checkpoint and those of values that were set.

@@ -60,6 +60,8 @@ pub struct Options {
     /// Variables that are to stay variables, as with [`State::Keep`].
     pub spared: NodeSet,
     pub keep_devices: bool,
+    /// Whether to inline functions marked `_noinline` too.
+    pub aggressive: bool,
 }
 
 pub struct Frozen {
@@ -124,7 +126,8 @@ impl Freezer<'_> {
         self.open_interface()?;
         let setup = self.hold_setup()?;
         self.prune()?;
-        inline::inline(&mut self.graph, &inline::Options { aggressive: true, ..Default::default() })?;
+        let aggressive = self.options.aggressive;
+        inline::inline(&mut self.graph, &inline::Options { aggressive, ..Default::default() })?;
         calls::unshare_functions(&mut self.graph)?;
         self.decide_branches()?;
         self.attach_setup(setup)?;
