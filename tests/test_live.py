@@ -78,6 +78,8 @@ def test_the_drop_in_computes_the_same(name, lower):
     np.testing.assert_array_equal(frozen(X)[0], function(X))
     if name == "gather_in_loop":
         assert ("Enter" in ops_of(frozen)) == lower
+        loops = [op for op in frozen.graph.get_operations() if op.type.endswith("While")]
+        assert [op.get_attr("_lower_using_switch_merge") for op in loops] == ([] if lower else [False])
 
 
 @pytest.mark.parametrize("name", CASES)

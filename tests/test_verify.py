@@ -74,6 +74,16 @@ def test_a_meta_graph_with_its_checkpoint(tmp_path, use_resource):
     assert tfedit.verify(meta, frozen.to_bytes(), outputs="y")
 
 
+def test_a_sharded_variable(tmp_path):
+    from tensorflow.python.distribute.sharded_variable import ShardedVariable
+
+    model = tf.Module()
+    model.rows = ShardedVariable([tf.Variable([[1.0], [2.0]]), tf.Variable([[3.0]])])
+    lookup = tf.function(lambda ids: tf.nn.embedding_lookup(model.rows, ids), autograph=False)
+    tf.saved_model.save(model, str(tmp_path), lookup.get_concrete_function(tf.TensorSpec([9], tf.int32)))
+    assert tfedit.verify(tmp_path, tfedit.freeze(tmp_path))
+
+
 def test_sparse_and_ragged_inputs():
     specs = tf.RaggedTensorSpec([None, None]), tf.SparseTensorSpec([None, 4])
     a, b = (

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tfedit import _core
 from tfedit.errors import EditError
-from tfedit.freezing import open_source
+from tfedit.freezing import choose_signature, open_source
 from tfedit.graph import Graph
 from tfedit.storage import SAVED_MODEL_NAMES
 from tfedit.tf.loader import tensorflow
@@ -50,8 +51,10 @@ class Model(NamedTuple):
         return [table.name for table in self.graph.tables if table.is_saved]
 
 
-def open_model(source: Any, label: str) -> Model:
+def open_model(source: Any, label: str, signature: str) -> Model:
     graph = open_source(source, None, None)
+    if graph.has_object_graph and graph.signatures:
+        graph = Graph(_core.bind_captures(graph, choose_signature(graph, signature)))
     tensorflow(PURPOSE)
     if isinstance(source, str | os.PathLike):
         path = pathlib.Path(source)

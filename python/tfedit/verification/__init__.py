@@ -45,7 +45,7 @@ def verify(
 
     if not (rtol >= 0 and atol >= 0 and seed >= 0):
         raise EditError("rtol, atol and seed cannot be negative")
-    models = open_model(a, "first"), open_model(b, "second")
+    models = open_model(a, "first", signature), open_model(b, "second", signature)
     wanted = [outputs] if isinstance(outputs, str) else outputs
     sides = match((models[0].graph, models[1].graph), signature, None if wanted is None else list(wanted))
     if not allow_unsafe:

@@ -46,12 +46,8 @@ def _is_harmless(node: Node) -> bool:
             "log(error)",
         )
     if node.op.startswith("CacheDataset") and len(node.inputs) > 1:
-        # Without a file name, the cache is in memory.
+        # Without a file name, the cache is in memory. A top-level constant could still be fed one.
         filename = node.inputs[1].node
-        return filename.op == "Const" and filename.value.tolist() == b"" and _is_never_fed(filename)
+        is_constant = filename.op == "Const" and filename.function is not None
+        return is_constant and filename.value.tolist() == b""
     return False
-
-
-def _is_never_fed(node: Node) -> bool:
-    """A signature or an asset may feed any top-level tensor, a constant too."""
-    return node.function is not None

@@ -24,12 +24,24 @@ use crate::{
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(freeze_graph, module)?)?;
     module.add_function(wrap_pyfunction!(attach_checkpoint, module)?)?;
+    module.add_function(wrap_pyfunction!(bind_captures, module)?)?;
     module.add_function(wrap_pyfunction!(pin_inputs, module)?)
 }
 
 #[pyfunction]
 fn attach_checkpoint(py: Python<'_>, graph: &Body, path: PathBuf) -> Outcome<()> {
     graph.handle.detached(py, |graph| Ok(formats::attach_checkpoint(graph, &path)?))
+}
+
+/// A copy in which the signature's call gets the variables that `tf.saved_model.load` would give it.
+#[pyfunction]
+fn bind_captures(py: Python<'_>, graph: &Body, signature: &str) -> Outcome<Store> {
+    graph.handle.detached(py, |model| {
+        model.finish_edits()?;
+        let mut bound = model.clone();
+        freeze::bind_captures(model, bound.main_mut(), signature)?;
+        Ok(bound.into())
+    })
 }
 
 type Pins<'py> = Vec<(Ref, Bound<'py, PyAny>)>;

@@ -20,6 +20,7 @@ use std::path::PathBuf;
 
 use hashbrown::{HashMap, HashSet};
 
+pub use self::setup::bind_captures;
 use self::{
     flow::{Resource, Site},
     interface::Interface,
@@ -121,7 +122,7 @@ impl Freezer<'_> {
     fn isolate(&mut self) -> Result<()> {
         self.graph.drop_model();
         if let Target::Signature(name) = &self.options.target {
-            self.bind_captures(name)?;
+            bind_captures(self.model, self.graph.main_mut(), name)?;
         }
         self.open_interface()?;
         let setup = self.hold_setup()?;
@@ -175,6 +176,7 @@ impl Freezer<'_> {
         if !self.options.keep_devices {
             self.clear_placement()?;
         }
+        self.keep_control_flow_functional()?;
         self.name_kept_variables()?;
         calls::name_functions_by_content(&mut self.graph)?;
         let graph = self.close_interface()?;

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     Error, Result, bail, error,
-    graph::{Body, Link, NodeId, NodeSet, Role, Scope},
+    graph::{Body, Graph, Link, NodeId, NodeSet, Role, Scope},
     ops::builtin,
     tensor::{DType, Tensor},
 };
@@ -51,28 +51,6 @@ impl Freezer<'_> {
             steps,
             handles: created.map(|id| (hold(Role::Return, Link::Data(id.output(0))), id)).collect(),
         })
-    }
-
-    /// Where a signature's call is fed a variable that nothing restores, as in the export of a sharded
-    /// one, feeds it what `tf.saved_model.load` does.
-    pub(super) fn bind_captures(&mut self, signature: &str) -> Result<()> {
-        let (model, main) = (self.model, self.graph.main_mut());
-        let is_lost = |id| model.main().is_variable(id) && model.stored_slots(id).is_err();
-        let Ok(Some(bound)) = model.signature_function(signature) else { return Ok(()) };
-        for call in main.with_ops(&["StatefulPartitionedCall"]) {
-            let edges = if model.callees(main, call) == [bound.function] {
-                main.data_edges(call).to_vec()
-            } else {
-                Vec::new()
-            };
-            for (edge, capture) in edges.into_iter().rev().zip(bound.captures.iter().rev()) {
-                if let Some(tensor) = capture.tensor.filter(|_| is_lost(main.link(edge).node())) {
-                    main.relink(edge, Link::Data(tensor));
-                    main.mark_stale_input(edge);
-                }
-            }
-        }
-        Ok(())
     }
 
     pub(super) fn attach_setup(&mut self, held: Held) -> Result<()> {
@@ -237,6 +215,27 @@ impl Freezer<'_> {
         }
         Ok(())
     }
+}
+
+/// Where a signature's call is fed a variable that nothing restores, as in the export of a sharded
+/// one, feeds it what `tf.saved_model.load` does. `main` is a copy of the model's graph.
+pub fn bind_captures(model: &Graph, main: &mut Body, signature: &str) -> Result<()> {
+    let is_lost = |id| model.main().is_variable(id) && model.stored_slots(id).is_err();
+    let Ok(Some(bound)) = model.signature_function(signature) else { return Ok(()) };
+    for call in main.with_ops(&["StatefulPartitionedCall"]) {
+        let edges = if model.callees(main, call) == [bound.function] {
+            main.data_edges(call).to_vec()
+        } else {
+            Vec::new()
+        };
+        for (edge, capture) in edges.into_iter().rev().zip(bound.captures.iter().rev()) {
+            if let Some(tensor) = capture.tensor.filter(|_| is_lost(main.link(edge).node())) {
+                main.relink(edge, Link::Data(tensor));
+                main.mark_stale_input(edge);
+            }
+        }
+    }
+    Ok(())
 }
 
 /// The top-level node that the site is, or that runs it.

@@ -4,7 +4,7 @@ use super::Freezer;
 use crate::{
     Result,
     graph::{Body, CallKind, Link, NodeId, NodeSet, Role, Scope},
-    passes::effects::CallGraph,
+    passes::{effects::CallGraph, inline::grappler::LOWER},
     tensor::DType,
 };
 
@@ -47,6 +47,17 @@ impl Freezer<'_> {
             }
         }
         self.graph.remove_unused_functions(&[]).map(drop)
+    }
+
+    /// Converters such as tf2onnx run Grappler, and cannot take the Switch and Merge nodes that it would make.
+    pub(super) fn keep_control_flow_functional(&mut self) -> Result<()> {
+        for scope in self.graph.scopes() {
+            let body = self.graph.body_mut(scope)?;
+            for id in body.nodes().filter(|&id| body.has_flag(id, LOWER)).collect::<Vec<_>>() {
+                body.put_attr(id, LOWER, false)?;
+            }
+        }
+        Ok(())
     }
 
     pub(super) fn clear_placement(&mut self) -> Result<()> {

@@ -19,7 +19,7 @@ const SINK: &str = "tfedit/all_calls";
 
 const FUNCTIONAL_OPS: [&str; 6] = ["If", "StatelessIf", "Case", "StatelessCase", "While", "StatelessWhile"];
 /// Has Grappler, or later the runtime, turn a functional op into Switch and Merge nodes.
-const LOWER: &str = "_lower_using_switch_merge";
+pub const LOWER: &str = "_lower_using_switch_merge";
 const WAS_TO_LOWER: &str = "_tfedit_was_to_lower";
 
 pub struct Trip {
