@@ -464,3 +464,10 @@ def test_command_line(eager, tmp_path):
         assert running.run("y:0", {"x:0": 4}) == 5
     command("freeze", "--state", "io", "--initial-state", tmp_path / "first.npz", "-o", tmp_path / "io.pb")
     assert dict(np.load(tmp_path / "first.npz")) == {"count": 1}
+
+
+def test_all_missing_values_are_listed(graph_mode):
+    model = graph_mode(lambda x: {"y": x * variable("a", 1, False) + variable("b", 2, True)}, x=X)
+    bare = tfedit.load(model.path).to_bytes()
+    with pytest.raises(tfedit.NotFoundError, match=r"'a' .* has no value.*; node 'b' .* has no value"):
+        tfedit.freeze(bare, outputs="add")

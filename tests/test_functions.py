@@ -289,3 +289,9 @@ def test_tensor_references_round_trip(text):
 def test_bad_tensor_references(text):
     with pytest.raises(tfedit.EditError):
         tfedit.TensorRef.parse(text)
+
+
+def test_a_stateful_op_makes_its_function_stateful(called):
+    graph, function = called
+    function.add("RandomUniform", [[2]], attrs={"dtype": "float32"})
+    assert graph.to_proto().library.function[0].signature.is_stateful

@@ -181,7 +181,7 @@ class Function(Body):
         return f"<Function {self.name}({arguments}) -> ({outputs}) with {len(self):,} nodes>"
 
 
-class Functions(_core.Library, Mapping[str, Function]):  # type: ignore[misc]
+class Functions(_core.Library, Mapping[str, Function]):
     """The functions of a graph, by name. A body is indexed on first use."""
 
     __slots__ = ()

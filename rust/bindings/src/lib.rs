@@ -45,5 +45,8 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     inline::register(module)?;
     freeze::register(module)?;
 
-    graph::register(module)
+    graph::register(module)?;
+
+    // The module is private; the package chooses what it exports.
+    module.delattr("__all__")
 }

@@ -346,6 +346,13 @@ impl Graph {
         }
     }
 
+    /// Like [`Self::publish_signature`], for a function that has kept its name.
+    pub(crate) fn publish_interface(&mut self, id: FunctionId) -> Result<()> {
+        let name = self.function(id)?.name().to_owned();
+        self.publish_signature(id, &name);
+        Ok(())
+    }
+
     fn relist(&mut self, id: FunctionId, old_name: Option<&str>) {
         if let Some(name) = old_name.filter(|&name| self.find_function(name) == Some(id)) {
             self.by_name.remove(name);

@@ -196,6 +196,10 @@ impl Body {
                 let id = body.push_node(name, &node.op, &node.device, Attrs::default());
                 body.fill_attrs(id, &mut node, &inputs)?;
                 body.fill_edges(id, &node, inputs)?;
+                // TensorFlow may fold or merge the calls of a function that is not marked so.
+                if body.signature(id).is_some_and(|signature| signature.is_stateful) {
+                    body.put_statefulness(true);
+                }
                 Ok(id)
             })
         })

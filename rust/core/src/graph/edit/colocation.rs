@@ -107,7 +107,8 @@ impl Body {
                 || device != self.device(id)
                 || !self.colocation_targets(id).eq(groups.iter().copied())
             {
-                self.put_device(id, &device.to_owned());
+                let device = device.to_owned();
+                self.put_device(id, &device);
                 self.put_groups(id, &groups);
                 if has_empty_class {
                     self.drop_attr(id, CLASS);

@@ -217,7 +217,8 @@ impl Body {
         }
         if is_constant {
             if !copies.contains_key(&(id, target.region)) {
-                let name = self.unique_name(&self.name(id).to_owned());
+                let original = self.name(id).to_owned();
+                let name = self.unique_name(&original);
                 let copy = self.push_twin(id, &name);
                 self.anchor_at(copy, target, user)?;
                 copies.insert((id, target.region), copy);

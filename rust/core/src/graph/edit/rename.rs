@@ -152,15 +152,11 @@ impl Graph {
         }
         let renames_argument =
             scope != Scope::Main && renames.iter().any(|&(id, _)| body.role(id) == Role::Argument);
-        let function_name = body.function_name().filter(|_| renames_argument).map(str::to_owned);
         self.body_mut(scope)?.atomically(|body| {
             attr_edits.into_iter().try_for_each(|(id, key, name)| body.put_attr(id, key, name))?;
             body.rename_nodes(renames)
         })?;
-        if let (Scope::Function(id), Some(name)) = (scope, function_name) {
-            self.publish_signature(id, &name);
-        }
-        Ok(())
+        scope.function().filter(|_| renames_argument).map_or(Ok(()), |id| self.publish_interface(id))
     }
 
     /// Whether another node, in any body, reaches the resource called `name` in this node's container.

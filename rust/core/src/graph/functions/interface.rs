@@ -319,7 +319,7 @@ impl Graph {
         self.atomically(|graph| {
             for &id in &family.functions {
                 edit_function(id, graph.body_mut(id)?)?;
-                graph.publish_signature(id, &graph.function(id)?.name().to_owned());
+                graph.publish_interface(id)?;
             }
             for &(scope, call) in &family.calls {
                 let body = graph.body_mut(scope)?;

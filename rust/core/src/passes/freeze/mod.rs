@@ -186,3 +186,11 @@ impl Freezer<'_> {
         Ok(Frozen { graph, initial_state: self.initial_state, notes: self.notes })
     }
 }
+
+/// The first few of many reasons, in one message.
+fn enumerate(mut reasons: Vec<String>) -> String {
+    const MOST_LISTED: usize = 5;
+    let more = reasons.split_off(reasons.len().min(MOST_LISTED)).len();
+    reasons.extend((more > 0).then(|| format!("and {more} more")));
+    reasons.join("; ")
+}

@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 
 use super::{
-    Freezer,
+    Freezer, enumerate,
     flow::{Access, Calls, Kind, Resource, Site, shared_identity},
     liveness::live_resources,
     tables::is_initializer,
 };
 use crate::{
-    Result, bail,
+    Error, Result, bail,
     graph::{
         Attr, AttrValue, Attrs, Body, Graph, Link, NodeId, OUTPUT_SHAPES, Output, READ_ONLY_INPUTS, Role,
         Scope,
@@ -69,12 +69,20 @@ impl Freezer<'_> {
             r.kind(&self.graph) == Kind::Variable && r.writes().next().is_none() && !self.is_spared(r)
         };
         let frozen: Vec<_> = resources.iter().filter(is_frozen).collect();
-        let mut retyper = Retyper::new(&self.graph)?;
+        let (mut retyper, mut all_initials, mut faults) =
+            (Retyper::new(&self.graph)?, Vec::new(), Vec::new());
         for resource in &frozen {
-            let initials = resource
-                .source_sites()
-                .map(|site| self.initial(resource, site))
-                .collect::<Result<Vec<_>>>()?;
+            let initials = resource.source_sites().map(|site| self.initial(resource, site));
+            initials
+                .collect::<Result<Vec<_>>>()
+                .map_or_else(|fault| faults.push(fault), |initials| all_initials.push(initials));
+        }
+        if let Some(first) = faults.first() {
+            let mut messages: Vec<_> = faults.iter().map(Error::to_string).collect();
+            messages.dedup();
+            return Err(Error::new(first.kind(), enumerate(messages)));
+        }
+        for (resource, initials) in frozen.iter().zip(all_initials) {
             let (dtype, mut shape) = self.value_type(resource)?;
             if let [Initial::Stored(value)] = &initials[..] {
                 shape = value.shape();
@@ -296,7 +304,8 @@ impl Retyper {
             } else if body.op(id) == "IdentityN" {
                 body.edit_list(id, "T", set(port, dtype.into()))?;
             } else {
-                body.put_op(id, &body.op(id).trim_start_matches("Ref").to_owned());
+                let op = body.op(id).trim_start_matches("Ref").to_owned();
+                body.put_op(id, &op);
                 body.put_attr(id, "T", dtype)?;
             }
         }
@@ -326,7 +335,7 @@ impl Retyper {
 
     pub fn finish(self, graph: &mut Graph) -> Result<()> {
         for id in self.changed.into_iter().filter_map(Scope::function) {
-            graph.publish_signature(id, &graph.function(id)?.name().to_owned());
+            graph.publish_interface(id)?;
         }
         Ok(())
     }

@@ -5,6 +5,7 @@ use hashbrown::HashMap;
 use super::{
     Freezer, State,
     calls::digest,
+    enumerate,
     flow::{ANONYMOUS, Access, Calls, Kind, Resource, Site, kind_of, shared_identity},
     reads::{Initial, Retyper},
 };
@@ -72,10 +73,7 @@ impl Freezer<'_> {
         retyper.finish(&mut self.graph)
     }
 
-    fn refuse_state(&self, mut refused: Vec<String>) -> Result<()> {
-        const MOST_LISTED: usize = 5;
-        let more = refused.split_off(refused.len().min(MOST_LISTED)).len();
-        refused.extend((more > 0).then(|| format!("and {more} more")));
+    fn refuse_state(&self, refused: Vec<String>) -> Result<()> {
         let ways_out = match self.options.state {
             State::Refuse => {
                 "pass state=\"io\" to make it an extra input and output, or state=\"keep\" to keep it in the graph"
@@ -86,7 +84,7 @@ impl Freezer<'_> {
         bail!(
             Invalid,
             "the outputs depend on state that each call changes: {}; {ways_out}; if an input such as 'training' turns the writes off, pin it with set=",
-            refused.join("; ")
+            enumerate(refused)
         )
     }
 

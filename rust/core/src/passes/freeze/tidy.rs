@@ -40,10 +40,10 @@ impl Freezer<'_> {
                 .filter(|&&id| self.disarmed.contains(&(scope, id)))
                 .for_each(|&id| skip_identity(body, id));
             prune_body(body, if scope == Scope::Main { Vec::new() } else { effects });
-            if let Some(name) = body.function_name().map(str::to_owned) {
+            if let Some(id) = scope.function() {
                 let is_stateful = body.is_stateful_function() && body.has_stateful_nodes();
                 body.put_statefulness(is_stateful);
-                scope.function().into_iter().for_each(|id| self.graph.publish_signature(id, &name));
+                self.graph.publish_interface(id)?;
             }
         }
         self.graph.remove_unused_functions(&[]).map(drop)
