@@ -114,6 +114,19 @@ def test_a_write_that_no_output_reads_still_happens(options):
         assert [running.run("y:0"), running.run("y:0"), running.run("state:0")] == [-2, -2, 2]
 
 
+def test_a_nested_read_waits_for_what_its_outer_call_does():
+    def make():
+        count = tf1.get_variable("count", initializer=0.0, use_resource=True)
+        read = traced(lambda v: v + count)
+        with tf.control_dependencies([count.assign_add(1.0, name="write", read_value=False)]):
+            tf.identity(traced(lambda: read(tf.constant(2.0)))(), name="y")
+
+    graph = build(make).extract("y")
+    graph.inline()
+    (read,) = graph.find("ReadVariableOp")
+    assert graph["write"] in graph.ancestors(read)
+
+
 def test_names_are_readable_and_nothing_needless_is_left():
     inner = traced(lambda v: tf.square(v, name="square"))
     outer = traced(lambda v: tf.negative(inner(v), name="negate"))

@@ -5,7 +5,7 @@ use crate::{
     Result, bail,
     graph::{Attrs, Body, Flow, Graph, Link, NodeId, NodeSet, OUTPUT_SHAPES, Output, Role},
     passes::effects::CallGraph,
-    tensor::Shape,
+    tensor::{DType, Shape},
 };
 
 /// Past this many steps, outputs are simply made to wait rather than searched for whether they do.
@@ -20,7 +20,7 @@ pub struct Template {
     pub results: Vec<(Output, bool)>,
     /// What every call must run.
     pub effects: Vec<NodeId>,
-    /// The nodes that wait for no other node of the body.
+    /// The nodes that must wait for what the call does: those that follow no other, and stateful calls.
     pub roots: Vec<NodeId>,
     /// The plain calls, and whether each is in a v1 loop or branch of the body.
     pub calls: Vec<(NodeId, bool)>,
@@ -73,7 +73,12 @@ impl Template {
         }
         let is_root =
             |&id: &NodeId| body.dependencies(id).all(|link| body.role(link.node()) == Role::Argument);
-        let roots = nodes.iter().copied().filter(is_root).collect();
+        // Once inlined, a call's reads and writes no longer wait for its inputs.
+        let could_overtake = |&id: &NodeId| {
+            let takes_handle = || body.inputs(id).any(|input| body.dtype(input) == Some(DType::RESOURCE));
+            is_plain_call(&body, id) && (body.signature(id).is_some_and(|s| s.is_stateful) || takes_handle())
+        };
+        let roots = nodes.iter().copied().filter(|id| is_root(id) || could_overtake(id)).collect();
         let plain_calls: Vec<_> = nodes.iter().copied().filter(|&id| is_plain_call(&body, id)).collect();
         Ok(Self {
             calls: plain_calls.into_iter().map(|id| (id, body.is_in_control_flow(id))).collect(),
