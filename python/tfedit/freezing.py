@@ -104,10 +104,11 @@ def open_source(source: Any, tags: str | Iterable[str] | None, checkpoint: Path 
         return capture(source)
     if not isinstance(source, Graph):
         return load(source, tags, lazy=True, checkpoint=checkpoint)
-    if checkpoint is not None:
-        source = source.copy()
-        _core.attach_checkpoint(source, checkpoint)
-    return source
+    if checkpoint is None:
+        return source
+    attached = source.copy()
+    _core.attach_checkpoint(attached, checkpoint)
+    return attached
 
 
 def choose_signature(model: Graph, name: str) -> str:
