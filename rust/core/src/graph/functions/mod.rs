@@ -1,5 +1,6 @@
 //! Edits of the function library and of functions' interfaces, and functions as graphs.
 
+mod callers;
 mod convert;
 mod fit;
 mod gradients;
@@ -7,7 +8,7 @@ mod instantiate;
 mod interface;
 mod manage;
 
+pub use callers::Feed;
+pub(crate) use callers::READ_ONLY_INPUTS;
 pub use convert::FunctionSpec;
-pub use interface::Feed;
-pub(crate) use interface::READ_ONLY_INPUTS;
 pub(crate) use manage::free_name;

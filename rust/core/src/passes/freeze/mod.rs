@@ -10,6 +10,7 @@ mod flow;
 mod interface;
 mod liveness;
 mod reads;
+mod scaffold;
 mod setup;
 mod state;
 mod tables;
