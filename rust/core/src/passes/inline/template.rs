@@ -3,7 +3,7 @@
 use super::is_plain_call;
 use crate::{
     Result, bail,
-    graph::{Attrs, Body, Flow, Graph, Link, NodeId, NodeSet, OUTPUT_SHAPES, Output, Role},
+    graph::{Attrs, Body, CallKind, Flow, Graph, Link, NodeId, NodeSet, OUTPUT_SHAPES, Output, Role},
     passes::effects::CallGraph,
     tensor::{DType, Shape},
 };
@@ -73,10 +73,11 @@ impl Template {
         }
         let is_root =
             |&id: &NodeId| body.dependencies(id).all(|link| body.role(link.node()) == Role::Argument);
-        // Once inlined, a call's reads and writes no longer wait for its inputs.
+        // Once inlined or lowered, a call's reads and writes no longer wait for its inputs.
         let could_overtake = |&id: &NodeId| {
             let takes_handle = || body.inputs(id).any(|input| body.dtype(input) == Some(DType::RESOURCE));
-            is_plain_call(&body, id) && (body.signature(id).is_some_and(|s| s.is_stateful) || takes_handle())
+            body.call_kind(id) != CallKind::Other
+                && (body.signature(id).is_some_and(|s| s.is_stateful) || takes_handle())
         };
         let roots = nodes.iter().copied().filter(|id| is_root(id) || could_overtake(id)).collect();
         let plain_calls: Vec<_> = nodes.iter().copied().filter(|&id| is_plain_call(&body, id)).collect();
