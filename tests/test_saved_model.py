@@ -193,6 +193,67 @@ def test_edit_that_the_object_graph_cannot_follow(tmp_path, out):
     assert_serves(out, feeds, {"y": [8.0]})
 
 
+def negate_values(graph, fill):
+    graph.set_input(fill, 2, graph.add("Neg", [fill.inputs[2]]))
+
+
+def swap_tables(graph, fill):
+    (other,) = (node for node in graph.find(op="LookupTableImportV2") if node != fill)
+    table = fill.inputs[0]
+    graph.set_input(fill, 0, other.inputs[0])
+    graph.set_input(other, 0, table)
+
+
+def skip_filling(graph, fill):
+    for node in graph.find():
+        if fill in node.control_inputs:
+            graph.remove_control_input(node, fill)
+
+
+@pytest.fixture(scope="module")
+def two_tables(tmp_path_factory):
+    def table(*values):
+        return tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer([1, 2], values), 0.0)
+
+    root, path = tf.Module(), tmp_path_factory.mktemp("two_tables")
+    root.a, root.b = table(10.0, 20.0), table(1.0, 2.0)
+    return path, export(path, root, lambda k: {"y": root.a.lookup(k) - root.b.lookup(k)}, k=np.int32([2]))
+
+
+@pytest.mark.parametrize("edit", [negate_values, swap_tables, skip_filling])
+def test_edit_to_inlined_initialisation_is_refused(two_tables, edit, out):
+    graph = tfedit.load(two_tables[0])
+    graph.inline()
+    edit(graph, graph.find(op="LookupTableImportV2")[0])
+    for edited in (graph, pickle.loads(pickle.dumps(graph))):
+        with pytest.raises(
+            tfedit.EditError, match=r'(was edited|no longer initialised).*object_graph="drop"'
+        ):
+            edited.save(out)
+
+
+def test_edit_inside_an_initialising_function_is_refused(two_tables, out):
+    graph = tfedit.load(two_tables[0])
+    for function in graph.functions.values():
+        for fill in function.find(op="LookupTableImportV2"):
+            negate_values(function, fill)
+    with pytest.raises(tfedit.EditError, match="was edited"):
+        graph.save(out)
+    graph.save(out, object_graph="drop")
+    assert_serves(out, two_tables[1], {"y": [-18.0]})
+
+
+@pytest.mark.parametrize("inlines", [False, True])
+def test_new_value_of_a_tables_constant_takes_effect(two_tables, inlines, out):
+    graph = tfedit.load(two_tables[0])
+    if inlines:
+        graph.inline()
+    (values,) = (node for node in graph.find(op="Const") if node.value.tolist() == [10, 20])
+    values.value = np.float32([7, 8])
+    graph.save(out)
+    assert_serves(out, two_tables[1], {"y": [6.0]})
+
+
 @pytest.mark.parametrize("name", ["dense", "tables"])
 def test_dropped_object_graph_can_be_saved_again_by_tensorflow(model, name, out):
     path, feeds, y = model(name)

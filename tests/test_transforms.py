@@ -352,3 +352,19 @@ def test_command_line(tmp_path):
     assert CliRunner().invoke(main, [*command, "round_weights"]).exit_code == 1
     assert CliRunner().invoke(main, command).exit_code == 2
     assert "fold_constants" in CliRunner().invoke(main, ["transform", "--list"]).stdout
+
+
+def test_a_stripped_model_loses_its_training_and_still_loads(tmp_path):
+    with tf.Graph().as_default(), tf1.Session() as running:
+        x = tf1.placeholder(tf.float32, [], name="x")
+        y = tf.identity(x * tf.Variable(3.0), name="y")
+        tf1.train.GradientDescentOptimizer(0.1).minimize(y)
+        running.run(tf1.global_variables_initializer())
+        tf1.saved_model.simple_save(running, str(tmp_path / "in"), {"x": x}, {"y": y})
+    graph = tfedit.load(tmp_path / "in")
+    graph.transform("optimize_for_inference remove_control_dependencies")
+    assert not graph.find(op="ResourceApplyGradientDescent")
+    graph.save(tmp_path / "out", format="saved_model")
+    assert (
+        tf.saved_model.load(str(tmp_path / "out")).signatures["serving_default"](tf.constant(2.0))["y"] == 6
+    )

@@ -8,8 +8,9 @@ import posixpath
 import shutil
 import tempfile
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Any, TypeVar
 
 from tfedit._extras import require
@@ -161,8 +162,8 @@ def load_url(url: str, load: Callable[[str], T]) -> T:
         return model
 
 
-def save_url(url: str, save: Callable[[str], None]) -> None:
-    """Uploads what `save` writes to a local path of the same name."""
+def save_url(url: str, save: Callable[[str], None], consulted: Iterable[str] = ()) -> None:
+    """Uploads what `save` writes to a local path of the same name, beside copies of the files `consulted`."""
     store, path = locate(url)
     if isinstance(store, Local):
         save(path)
@@ -170,6 +171,9 @@ def save_url(url: str, save: Callable[[str], None]) -> None:
     folder, name = posixpath.split(path)
     with scratch(store, folder) as copy:
         written = os.path.join(copy, name)
+        for part in consulted:
+            if store.stat(posixpath.join(folder, part)):
+                Path(copy, part).write_bytes(store.read(posixpath.join(folder, part)))
         save(written)
         if os.path.isdir(written):
             replace_folder(store, written, path)

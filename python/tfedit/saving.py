@@ -52,7 +52,9 @@ def save(
     if is_url(path):
         from tfedit.remote import save_url
 
-        save_url(path, write)
+        # The index tells whose checkpoint is there.
+        index = f"{Path(path).name.removesuffix('.meta')}.index"
+        save_url(path, write, [index] if chosen == "meta" and not graph_only else [])
     else:
         write(path)
 

@@ -4,6 +4,7 @@ use std::{
     any::Any,
     collections::HashSet,
     fs::{self, File},
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
     io::{self, Read},
     path::Path,
 };
@@ -55,44 +56,80 @@ pub fn save_model(graph: &mut Graph, path: &Path, options: ExportOptions) -> Res
     })
 }
 
-/// Writes a MetaGraph. With `prefix`, the values go to a checkpoint there.
+/// Writes a MetaGraph. With `prefix`, the values go to a checkpoint there, unless another's is there.
 pub fn save_meta_graph(graph: &mut Graph, path: &Path, prefix: Option<&Path>) -> Result<()> {
+    let (earlier, mut written) = (graph.written_checkpoints().clone(), None);
     graph.as_meta_graph(|graph| {
         let message = graph.encode_meta_graph()?;
         require_size(graph, &message, SAVE_AS_MODEL)?;
         write_file(path, |file| {
             message.write_to(file)?;
             // A checkpoint that could not be opened has given nothing that would be lost.
-            let prefix = prefix.filter(|_| graph.checkpoint().is_ok());
-            prefix.map_or(Ok(()), |prefix| replace_checkpoint(graph, graph.needed_keys()?, prefix))
+            let Some(prefix) = prefix.filter(|_| graph.checkpoint().is_ok()) else { return Ok(()) };
+            let present = index_digest(prefix);
+            let is_source = bundle_of(graph)?.is_some_and(|bundle| Some(digest(bundle.index())) == present);
+            // The source keeps even the values that this graph has no use for.
+            let keys = if is_source { None } else { graph.needed_keys()? };
+            let is_own = is_source || present.is_some_and(|digest| earlier.contains(&digest));
+            written = replace_checkpoint(graph, keys, prefix, is_own)?;
+            Ok(())
         })
-    })
+    })?;
+    graph.written_checkpoints().extend(written);
+    Ok(())
 }
 
-/// Writes all the values as a checkpoint.
-pub fn save_checkpoint(graph: &Graph, prefix: &Path) -> Result<()> {
+/// Writes all the values as a checkpoint, in place of any that is there.
+pub fn save_checkpoint(graph: &mut Graph, prefix: &Path) -> Result<()> {
     if graph.checkpoint_keys()?.is_empty() {
         bail!(Invalid, "the graph has no values to save as a checkpoint");
     }
-    let written = replace_checkpoint(graph, None, prefix);
-    written.map_err(|error| error.within(format_args!("cannot write {}", prefix.display())))
+    let written = replace_checkpoint(graph, None, prefix, true);
+    let written = written.map_err(|error| error.within(format_args!("cannot write {}", prefix.display())))?;
+    graph.written_checkpoints().extend(written);
+    Ok(())
 }
 
-fn replace_checkpoint(graph: &Graph, keys: Option<Vec<&str>>, prefix: &Path) -> Result<()> {
+/// Returns the digest of the index that it wrote. Without `may_differ`, only an equal checkpoint is replaced.
+fn replace_checkpoint(
+    graph: &Graph,
+    keys: Option<Vec<&str>>,
+    prefix: &Path,
+    may_differ: bool,
+) -> Result<Option<u64>> {
     let index = bundle::with_suffix(prefix, ".index");
     if graph.patches().is_empty() && bundle_of(graph)?.is_some_and(|bundle| bundle.is_at(prefix)) {
-        return Ok(());
+        return Ok(None);
     }
     let (staging, name) = (staging_folder(&index)?, Path::new(index.file_name().unwrap_or_default()));
-    write_values(graph, keys, &staging.path().join(name.file_stem().unwrap_or_default()))?;
-    if index.exists() {
+    let staged = staging.path().join(name.file_stem().unwrap_or_default());
+    write_values(graph, keys, &staged)?;
+    let (names, written) = (layout::names_in(staging.path())?, index_digest(&staged));
+    if names.iter().any(|name| index.with_file_name(name).exists()) {
+        if !may_differ && index_digest(prefix) != written {
+            bail!(
+                Invalid,
+                "the checkpoint {} is not this graph's own, so it is not replaced; choose another name, keep it \
+                 with graph_only=True (--graph-only), or replace it first with format=\"checkpoint\"",
+                prefix.display()
+            );
+        }
         sync_files(staging.path())?;
     }
     // The index sorts after the shards, so it appears last.
-    for name in layout::names_in(staging.path())? {
+    for name in names {
         fs::rename(staging.path().join(&name), index.with_file_name(&name))?;
     }
-    Ok(())
+    Ok(written)
+}
+
+/// An index holds the checksum of every value, so it identifies its checkpoint.
+fn index_digest(prefix: &Path) -> Option<u64> {
+    fs::read(bundle::with_suffix(prefix, ".index")).ok().map(|index| digest(&index))
+}
+
+fn digest(index: &[u8]) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(index)
 }
 
 fn bundle_of(graph: &Graph) -> Result<Option<&Bundle>> {
@@ -114,7 +151,7 @@ pub(super) fn write_values(graph: &Graph, keys: Option<Vec<&str>>, prefix: &Path
     for (key, patches) in graph.patches() {
         patches.iter().try_for_each(|(slice, value)| writer.insert_slice(key, slice, value.clone()))?;
     }
-    all.iter().filter(|key| !kept.contains(*key)).for_each(|key| drop(writer.remove(key)));
+    all.iter().filter(|key| !kept.contains(*key)).for_each(|key| _ = writer.remove(key));
     writer.write(prefix)
 }
 

@@ -69,6 +69,10 @@ impl Bundle {
         &self.prefix
     }
 
+    pub fn index(&self) -> &[u8] {
+        &self.index
+    }
+
     /// Whether the checkpoint at `prefix` has the same entries, checksums included, and all its shards.
     pub fn is_at(&self, prefix: &Path) -> bool {
         let has_shard = |(&number, shard): (_, &Shard)| {

@@ -43,8 +43,8 @@ impl Graph {
         Ok(drift)
     }
 
-    /// The object graph makes and fills its resources with functions of its own. Inlining replaces
-    /// the nodes that do it here, so only those that remain are compared.
+    /// The object graph makes and fills its resources with functions of its own. The nodes that
+    /// do it here and remain are compared first, as they have names that the user knows.
     fn obstacle(&self, old: &Graph) -> Result<Option<String>> {
         let (main, objects) = (&self.main, &self.links()?.objects);
         let remains = |id: NodeId| {
@@ -57,13 +57,15 @@ impl Graph {
         let is_changed = |&id: &NodeId| {
             let is_followed = main.is_constant(id) && captured.contains(id);
             let mut inputs = main.inputs(id).zip(old.main.inputs(id));
-            !is_followed && !main.has_attrs_of(&old.main, id, |key| !matches!(key, "shared_name" | "f"))
+            !is_followed && !main.has_attrs_of(id, (&old.main, id), |key| !matches!(key, "shared_name" | "f"))
                 || inputs.any(|(new, old)| new != old && remains(old.node))
         };
-        let mut nodes = resources.chain(main.with_ancestors(&self.init_ops())).filter(|&id| remains(id));
+        let mut nodes = resources.chain(self.init_nodes()).filter(|&id| remains(id));
         let describe =
             |id| format!("{} was edited, and it makes or fills a variable or table", main.describe(id));
-        Ok(nodes.find(is_changed).map(describe))
+        nodes
+            .find(is_changed)
+            .map_or_else(|| self.init_difference(old, &captured), |id| Ok(Some(describe(id))))
     }
 }
 
@@ -88,17 +90,22 @@ impl Body {
             && old.role(id) == Role::Op
             && (self.op(id), self.device(id)) == (old.op(id), old.device(id))
             && self.dependencies(id).eq(old.dependencies(id))
-            && self.has_attrs_of(old, id, |key| key != "shared_name" || !self.is_variable(id))
+            && self.has_attrs_of(id, (old, id), |key| key != "shared_name" || !self.is_variable(id))
     }
 
     /// Compares the attributes that `counts` accepts, other than recorded shapes.
-    fn has_attrs_of(&self, old: &Body, id: NodeId, counts: impl Fn(&str) -> bool) -> bool {
-        let is_same = |key| match (self.attr_or_default(id, key), old.attr_or_default(id, key)) {
+    pub(super) fn has_attrs_of(
+        &self,
+        id: NodeId,
+        (old, twin): (&Body, NodeId),
+        counts: impl Fn(&str) -> bool,
+    ) -> bool {
+        let is_same = |key| match (self.attr_or_default(id, key), old.attr_or_default(twin, key)) {
             (Some(ours), Some(theirs)) => ours.same_value(theirs).unwrap_or(false),
             _ => false,
         };
-        let mut keys = self.attrs(id).chain(old.attrs(id)).map(|(key, _)| key);
-        self.head(id).record.is(&old.head(id).record)
+        let mut keys = self.attrs(id).chain(old.attrs(twin)).map(|(key, _)| key);
+        self.head(id).record.is(&old.head(twin).record)
             || keys
                 .all(|key| crate::graph::stale::SHAPE_RECORDS.contains(&key) || !counts(key) || is_same(key))
     }

@@ -141,7 +141,7 @@ impl Graph {
                 def.input_tensors().filter_map(|input| input.tensor.map(Cut::from)).collect();
             let outputs = def.output_tensors().filter_map(|output| output.tensor.map(Link::Data));
             let targets: Vec<_> = outputs.chain(self.init_ops().into_iter().map(Link::Control)).collect();
-            main.subgraph(&targets, &inputs)?.nodes.into_iter().for_each(|id| drop(run.insert(id)));
+            main.subgraph(&targets, &inputs)?.nodes.into_iter().for_each(|id| _ = run.insert(id));
         }
         let only_reads = |edge| match main.op(main.user(edge)) {
             "ReadVariableOp" | "ResourceGather" | "ResourceGatherNd" => true,
@@ -195,9 +195,11 @@ impl Graph {
             return Ok(());
         }
         let objects = self.records(field::OBJECT_GRAPH).flat_map(|record| record.entries());
-        let captured: NodeSet = objects.flat_map(|entry| self.main.links(entry)).map(Link::node).collect();
+        let captured = objects.flat_map(|entry| self.main.links(entry)).map(Link::node);
+        let initializing = if self.has_object_graph() { self.init_nodes() } else { Vec::new() };
+        let fixed: NodeSet = captured.chain(initializing).collect();
         let mut constants = Vec::new();
-        for id in self.main.with_ops(&["Const"]).into_iter().filter(|&id| !captured.contains(id)) {
+        for id in self.main.with_ops(&["Const"]).into_iter().filter(|&id| !fixed.contains(id)) {
             let is_movable = |dtype: DType| dtype.item_size().is_some() || dtype == DType::STRING;
             let value = self
                 .main
@@ -238,7 +240,7 @@ impl Graph {
         let main = self.main_mut();
         let name = crate::graph::functions::free_name(name, |name| main.find_entry(name).is_none());
         let id = main.push_node(&name, op, "", attrs);
-        links.into_iter().for_each(|link| drop(main.push_link(id, link)));
+        links.into_iter().for_each(|link| _ = main.push_link(id, link));
         id
     }
 }

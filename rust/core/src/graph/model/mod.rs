@@ -6,6 +6,7 @@
 mod drift;
 mod export;
 mod extract;
+mod init_drift;
 mod links;
 mod memo;
 mod meta_graph;
@@ -58,6 +59,8 @@ pub(in crate::graph) struct Model {
     checkpoint: Option<Result<Arc<dyn Checkpoint>>>,
     /// For each key, the values that were set since, oldest first.
     patches: BTreeMap<String, Vec<Patch>>,
+    /// Digests of the indexes of the checkpoints that this graph has written.
+    written: Vec<u64>,
     /// Worked out on first use, from the graph as it was read.
     links: OnceLock<Result<Arc<links::Links>>>,
 }
@@ -104,6 +107,10 @@ impl Graph {
 
     pub fn set_folder(&mut self, folder: Folder) {
         Arc::make_mut(&mut self.model).folder = Some(Arc::new(folder));
+    }
+
+    pub(crate) fn written_checkpoints(&mut self) -> &mut Vec<u64> {
+        &mut Arc::make_mut(&mut self.model).written
     }
 
     /// Leaves a plain graph: no signatures, saver, collections, assets, object graph or values.

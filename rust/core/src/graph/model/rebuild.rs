@@ -217,8 +217,7 @@ impl Rebuild<'_> {
         let is_input = |tensor: &Output| inputs.iter().any(|input| input.tensor == *tensor);
         let mut captures: Vec<_> =
             subgraph.cuts.iter().map(|cut| cut.tensor).filter(|t| !is_input(t)).collect();
-        let set_up: NodeSet =
-            main.with_ancestors(&graph.init_ops()).into_iter().chain(graph.restored_nodes()?).collect();
+        let set_up: NodeSet = graph.init_nodes().into_iter().chain(graph.restored_nodes()?).collect();
         for id in subgraph.nodes {
             let dtype = main.dtype(id.output(0));
             let is_large = |value: Tensor| value.stored_size() >= SMALLEST_CAPTURED;

@@ -23,7 +23,7 @@ impl Graph {
     /// Adds a saver, or adds to it, if a node has a value that it does not restore. Variables that
     /// it adds go into the `variables` collection too; with `lists_all`, so do the others.
     pub(super) fn complete_saver(&mut self, lists_all: bool) -> Result<()> {
-        if self.is_as_read() && self.model.patches.is_empty() {
+        if self.model.origin.is_some() && self.is_as_read() && self.model.patches.is_empty() {
             return Ok(());
         }
         let restored: NodeSet = self.saver_restorations()?.into_iter().map(|(id, _)| id).collect();

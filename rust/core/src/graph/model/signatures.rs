@@ -276,7 +276,7 @@ impl Graph {
         self.settle()?;
         for (key, value) in def.inputs.iter().chain(&def.outputs) {
             let count = value.tensors.len();
-            if matches!((&value.kind, count), (ValueKind::Dense, 0 | 2..) | (ValueKind::Sparse(_), 0..3 | 4..))
+            if matches!((&value.kind, count), (ValueKind::Dense, 0 | 2..) | (ValueKind::Sparse(_), 0..=2 | 4..))
             {
                 bail!(Invalid, "'{key}' of the signature '{name}' cannot consist of {count} tensor(s)");
             }

@@ -80,7 +80,7 @@ pub fn inline(graph: &mut Graph, options: &Options) -> Result<Report> {
     })
 }
 
-fn is_plain_call(body: &Body, id: NodeId) -> bool {
+pub(crate) fn is_plain_call(body: &Body, id: NodeId) -> bool {
     matches!(body.call_kind(id), CallKind::ByName | CallKind::Partitioned)
 }
 
