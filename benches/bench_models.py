@@ -18,8 +18,8 @@ def run(bench: Bench) -> None:
     source, target = bench.workload("transformer", 12), bench.scratch / "renamed"
     job = f"{megabytes(source):,.0f} MiB SavedModel"
 
-    show = [sys.executable, "-m", "tensorflow.python.tools.saved_model_cli", "show", "--all", "--dir", source]
-    ours, peer = bench.measure([cli("info", source), Side("saved_model_cli", show)])
+    show = [sys.executable, "-m", "tensorflow.python.tools.saved_model_cli", "show", "--all", "--dir"]
+    ours, peer = bench.measure([cli("info", source), Side("saved_model_cli", [*show, source])])
     ratio = peer.seconds / ours.seconds
     bench.record(
         f"{job}: `tfedit info`, start to finish",

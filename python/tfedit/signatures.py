@@ -172,7 +172,7 @@ class Signatures(MutableMapping[str, Signature]):
     def __delitem__(self, name: str) -> None:
         _core.remove_signature(self._graph, name)
 
-    def pop(self, name: str, *default: Any) -> Any:  # type: ignore[override]
+    def pop(self, name: str, *default: Any) -> Any:
         """Removes a signature and returns a copy, which can be put back under another name."""
         if default and name not in self:
             return default[0]
