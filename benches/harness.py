@@ -18,6 +18,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 HERE = Path(__file__).resolve().parent
+# A side that takes longer is run only once, as noise is then a small part of it.
+LONG_RUN_SECONDS = 8
 ENVIRONMENT = {"TF_CPP_MIN_LOG_LEVEL": "3", "TF_ENABLE_ONEDNN_OPTS": "0", **os.environ}
 
 
@@ -125,10 +127,18 @@ class Bench:
         sizes = [] if full_size is None else [self.size(full_size)]
         return self.cached("-".join(map(str, [name, *sizes])), f"workloads.{name}", *sizes)
 
-    def measure(self, sides: Sequence[Side], target: Path | None = None) -> list[Measure]:
+    def measure(
+        self, sides: Sequence[Side], target: Path | None = None, first_runs: Sequence[Measure] = ()
+    ) -> list[Measure]:
         """Each side's best run. They take turns, and `target` is removed before each run."""
-        rounds = [[_execute(side, target)[0] for side in sides] for _ in range(self.rounds)]
-        return [min(runs) for runs in zip(*rounds, strict=True)]
+        best = dict(enumerate(first_runs))
+        for turn in range(self.rounds):
+            for index, side in enumerate(sides):
+                is_done = index in best and (turn == 0 or best[index].seconds > LONG_RUN_SECONDS)
+                if not is_done:
+                    run = _execute(side, target)[0]
+                    best[index] = min(run, best.get(index, run))
+        return [best[index] for index in range(len(sides))]
 
     def race(
         self,
@@ -146,13 +156,14 @@ class Bench:
 
         First `ours` must agree with the first peer: on `digest(target)`, or else on what they return.
         """
-        results = []
+        results, first_runs = [], []
         for side in (ours, peers[0]):
-            _, output = _execute(side, target)
+            run, output = _execute(side, target)
+            first_runs.append(run)
             results.append(self.compute(digest, target) if digest else _result(output))
         if results[0] != results[1] or results[0] is None:
             sys.exit(f"{job}: tfedit gives {results[0]}, but {peers[0].label} gives {results[1]}")
-        measure, *others = self.measure([ours, *peers], target)
+        measure, *others = self.measure([ours, *peers], target, first_runs)
         ratio = min(others).seconds / measure.seconds
         bounds = [floor and f"floor {floor:g}x", goal and f"goal {goal:g}x"]
         bounds.append(memory_mb and f"at most {memory_mb:,.0f} MB")
