@@ -227,7 +227,10 @@ class Functions(_core.Library, Mapping[str, Function]):
 
     def to_graphs(self) -> dict[str, tuple[Graph, dict[str, str]]]:
         """`Function.to_graph` of every function."""
-        return {name: function.to_graph() for name, function in self.items()}
+        from tfedit.graph import Graph
+
+        converted = zip(self, self._to_graphs(), strict=True)
+        return {name: (Graph(store), names) for name, (store, names) in converted}
 
     def __repr__(self) -> str:
         return f"<{len(self):,} functions>"

@@ -2,12 +2,12 @@
 
 use pyo3::{
     prelude::*,
-    types::{IntoPyDict, PyDict},
+    types::{PyDict, PyString},
 };
 use tfedit_core::{
     Result, bail, error,
     formats::text,
-    graph::{self, Attrs, FunctionId, FunctionSpec, Graph, NodeId, Operand, Role, Scope},
+    graph::{self, Attrs, FunctionId, FunctionSpec, Graph, NodeId, Operand, Role, Scope, TensorNames},
     io::wire,
     ops,
 };
@@ -64,6 +64,15 @@ impl Handle {
 
 fn names(graph: &Graph, ids: impl IntoIterator<Item = FunctionId>) -> Result<Vec<String>> {
     ids.into_iter().map(|id| Ok(graph.function(id)?.name().to_owned())).collect()
+}
+
+fn names_to_python<'py>(py: Python<'py>, names: &TensorNames) -> PyResult<Bound<'py, PyDict>> {
+    let dict = PyDict::new(py);
+    for (nested, flat) in names.iter() {
+        let nested = PyString::new(py, nested);
+        dict.set_item(&nested, flat.map_or_else(|| nested.clone(), |flat| PyString::new(py, flat)))?;
+    }
+    Ok(dict)
 }
 
 #[pyclass(frozen, subclass, module = "tfedit._core")]
@@ -141,6 +150,13 @@ impl Library {
             let renames = renames.into_iter().map(|(old, new)| Ok((graph.get_function(&old)?, new)));
             Ok(graph.rename_functions(&renames.collect::<Result<Vec<_>>>()?)?)
         })
+    }
+
+    fn _to_graphs<'py>(&self, py: Python<'py>) -> Outcome<Vec<(Store, Bound<'py, PyDict>)>> {
+        let converted = self
+            .handle
+            .detached(py, |graph| Ok(graph.finish_edits().and_then(|()| graph.functions_to_graphs())?))?;
+        converted.into_iter().map(|(graph, names)| Ok((graph.into(), names_to_python(py, &names)?))).collect()
     }
 
     /// Removes functions that nothing else calls.
@@ -391,6 +407,6 @@ impl Function {
             graph.finish_edits()?;
             Ok(graph.function_to_graph(self.id, &shapes, &bindings)?)
         })?;
-        Ok((graph.into(), names.into_py_dict(py)?))
+        Ok((graph.into(), names_to_python(py, &names)?))
     }
 }

@@ -145,8 +145,14 @@ impl<'a> Attr<'a> {
 
     /// Whether the value is a function or a list of them.
     pub fn holds_functions(self) -> bool {
-        let listed = |list| wire::repeated(list, field::LISTED_FUNC).next().is_some();
-        self.contents(field::FUNC).is_some() || self.list().is_some_and(listed)
+        match self.encoded.first().map(|tag| u32::from(tag >> 3)) {
+            // Every writer stores one choice, so the first tag rules most values out.
+            Some(field::STRING..=field::PLACEHOLDER) | None => false,
+            _ => {
+                let listed = |list| wire::repeated(list, field::LISTED_FUNC).next().is_some();
+                self.contents(field::FUNC).is_some() || self.list().is_some_and(listed)
+            }
+        }
     }
 
     pub fn is_tensor(self) -> bool {

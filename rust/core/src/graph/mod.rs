@@ -33,7 +33,7 @@ pub use calls::CallKind;
 pub use check::Problem;
 pub use device::Device;
 pub use edit::{Control, Cut, Matching, NewNode, Operand, Wanted};
-pub use functions::{Feed, FunctionSpec};
+pub use functions::{Feed, FunctionSpec, TensorNames};
 pub(crate) use functions::{READ_ONLY_INPUTS, free_name};
 pub use ids::{EdgeId, Flow, Link, NodeId, Output, Role};
 pub use library::{Function, FunctionId, Graph, Scope};

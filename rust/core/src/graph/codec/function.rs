@@ -164,6 +164,11 @@ impl Body {
         wire::singular(self.record(id).fields, ARG_DEF)
     }
 
+    /// Whether the function's signature has attributes for its callers to give.
+    pub(in crate::graph) fn declares_attrs(&self) -> bool {
+        self.interface().is_some_and(|i| wire::repeated(self.arg_def(i.header), ATTR_DEF).next().is_some())
+    }
+
     /// Whether the function's signature says that it is stateful.
     pub fn is_stateful_function(&self) -> bool {
         self.interface()

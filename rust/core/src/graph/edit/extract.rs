@@ -4,7 +4,7 @@ use hashbrown::HashMap;
 
 use crate::{
     Result, bail,
-    graph::{Attrs, Body, Graph, Link, NodeId, NodeSet, Output, Role},
+    graph::{Attrs, Body, Graph, Link, NodeId, NodeSet, Output, Role, functions::Needs},
     tensor::{DType, Shape},
 };
 
@@ -190,7 +190,7 @@ impl Graph {
         }
         let copies: Vec<_> = subgraph.nodes.iter().map(|&id| new.push_copy(old, id, old.name(id))).collect();
         new.link_subgraph(old, &subgraph, &copies, &placeholders)?;
-        graph.copy_needed_functions(self)?;
+        Needs::of(self).supply(&mut graph)?;
         let stand_ins = subgraph.cuts.iter().map(|cut| cut.tensor).zip(placeholders);
         graph.inherit_model(self, subgraph.nodes.iter().copied().zip(copies), stand_ins, &initializers)?;
         Ok(graph)

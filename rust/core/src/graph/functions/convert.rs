@@ -1,14 +1,21 @@
 //! A function as a graph, and a part of a graph as a function.
 
-use std::sync::Arc;
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+};
 
-use super::manage::free_name;
+use super::{Needs, manage::free_name};
 use crate::{
     Result, bail,
     graph::{
         Attr, AttrValue, Attrs, Body, Cut, Function, FunctionId, Graph, Link, NodeId, OUTPUT_SHAPES, Output,
         Role, Scope,
     },
+    io::parallel,
     tensor::{DType, Shape},
 };
 
@@ -22,6 +29,33 @@ pub struct FunctionSpec {
     pub control_outputs: Vec<NodeId>,
 }
 
+/// How a function's tensors and control inputs are spelled in its graph.
+#[derive(Debug, Default)]
+pub struct TensorNames {
+    text: String,
+    /// Where each name ends, as the function spells it and as the graph does.
+    ends: Vec<[usize; 2]>,
+}
+
+impl TensorNames {
+    /// Each name in the function, with that in the graph where it is another.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, Option<&str>)> {
+        self.ends.iter().scan(0, |start, &[middle, end]| {
+            Some((
+                &self.text[std::mem::replace(start, end)..middle],
+                (end > middle).then(|| &self.text[middle..end]),
+            ))
+        })
+    }
+
+    fn push<'a>(&mut self, nested: impl IntoIterator<Item = &'a str>, flat: &[&str]) {
+        self.text.extend(nested);
+        let middle = self.text.len();
+        self.text.extend(flat.iter().copied());
+        self.ends.push([middle, self.text.len()]);
+    }
+}
+
 impl Graph {
     /// The function's body with a Placeholder for each argument, and the functions that it needs.
     /// Also how each tensor and control input of the function is spelled in that graph.
@@ -32,7 +66,37 @@ impl Graph {
         id: FunctionId,
         shapes: &[Option<Shape>],
         bindings: &Attrs,
-    ) -> Result<(Graph, Vec<(String, String)>)> {
+    ) -> Result<(Graph, TensorNames)> {
+        self.convert_function(id, shapes, bindings, &Needs::of(self))
+    }
+
+    /// [`Self::function_to_graph`] of each of [`Self::distinct_functions`], on all cores.
+    pub fn functions_to_graphs(&self) -> Result<Vec<(Graph, TensorNames)>> {
+        const FEWEST_FUNCTIONS_PER_THREAD: usize = 8;
+        let (ids, needs) = (Vec::from_iter(self.distinct_functions()), Needs::of(self));
+        // Sizes differ widely, so each thread takes the next function when it is free.
+        let (next, threads) = (
+            AtomicUsize::new(0),
+            ids.len().div_ceil(parallel::share_size(ids.len(), FEWEST_FUNCTIONS_PER_THREAD)),
+        );
+        let converted = parallel::map(0..threads, |_| {
+            let taken = std::iter::from_fn(|| ids.get(next.fetch_add(1, Ordering::Relaxed)));
+            Vec::from_iter(
+                taken
+                    .map(|&id| (id, self.convert_function(id, &[], &Attrs::default(), &needs).map(Box::new))),
+            )
+        });
+        let converted: BTreeMap<_, _> = converted.into_iter().flatten().collect();
+        converted.into_values().map(|result| result.map(|pair| *pair)).collect()
+    }
+
+    fn convert_function(
+        &self,
+        id: FunctionId,
+        shapes: &[Option<Shape>],
+        bindings: &Attrs,
+        needs: &Needs,
+    ) -> Result<(Graph, TensorNames)> {
         let function = self.shared_body(id)?;
         let function = if function.is_polymorphic() {
             Arc::new(function.instantiate(bindings)?)
@@ -52,6 +116,7 @@ impl Graph {
         let mut graph = self.empty_like();
         let (main, mut copy_of) = (&mut graph.main, vec![None; function.id_limit()]);
         main.reserve(function.len() + arguments.len());
+        main.edges.reserve(function.edges.len());
         for (position, &argument) in arguments.iter().enumerate() {
             copy_of[argument.index()] = Some(main.push_argument_placeholder(
                 &function,
@@ -73,7 +138,7 @@ impl Graph {
         for &id in &function.function_interface()?.returns {
             function.links(id).try_for_each(|link| function.require_flat(id, link))?;
         }
-        graph.copy_needed_functions(self)?;
+        needs.supply(&mut graph)?;
         Ok((graph, function.flat_names(arguments)))
     }
 
@@ -98,8 +163,8 @@ impl Graph {
             free_name(name, |name| [&*self, &other].iter().all(|graph| graph.find_function(name).is_none()));
         let id = other.add_function_from(&draft, scope, spec)?;
         let mut library = other.empty_like();
-        library.push_function_copy(&other, id)?;
-        library.copy_functions(&other, other.reachable_functions(&[id.into()])?)?;
+        let needs = Needs::of(&other);
+        needs.copy(needs.closure(vec![id])?, &mut library)?;
         if let Some(namesake) = library.find_function(name).filter(|_| draft != name) {
             let spare = free_name(name, |name| {
                 [&*self, &library].iter().all(|graph| graph.find_function(name).is_none())
@@ -220,14 +285,21 @@ impl Body {
         }
     }
 
-    fn flat_names(&self, arguments: &[NodeId]) -> Vec<(String, String)> {
-        let mut names = Vec::with_capacity(2 * (self.len() + arguments.len()));
+    fn flat_names(&self, arguments: &[NodeId]) -> TensorNames {
+        let (mut names, mut numbers) = (TensorNames::default(), [itoa::Buffer::new(); 2]);
         for id in arguments.iter().copied().chain(self.nodes()) {
-            let (name, mut number) = (self.name(id), itoa::Buffer::new());
+            let (name, signature) = (self.name(id), self.signature(id));
             for port in 0..self.output_count(id).unwrap_or(0) as u32 {
-                names.push((self.tensor_name(id.output(port)), [name, number.format(port)].join(":")));
+                let [flat, nested] = &mut numbers;
+                let flat = [name, ":", flat.format(port)];
+                match signature.as_deref().and_then(|signature| self.output_arg(id.output(port), signature)) {
+                    Some((arg, index)) => {
+                        names.push([name, ":", &arg.name, ":", nested.format(index)], &flat)
+                    }
+                    None => names.push([name], &flat),
+                }
             }
-            names.push((["^", name].concat(), ["^", name].concat()));
+            names.push(["^", name], &[]);
         }
         names
     }

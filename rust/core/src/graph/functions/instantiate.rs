@@ -15,10 +15,7 @@ type Copies = Vec<SmallVec<[NodeId; 1]>>;
 impl Body {
     /// Whether the function has attributes to fill in, or lists of tensors to spell out.
     pub fn is_polymorphic(&self) -> bool {
-        let has_attrs = self
-            .function_name()
-            .and_then(|name| self.catalog.function(name))
-            .is_some_and(|s| !s.attrs.is_empty());
+        let has_attrs = self.declares_attrs();
         let is_whole_list = |link: Link| link.data().is_some_and(|tensor| self.whole_list(tensor).is_some());
         has_attrs || self.edges.iter().any(|edge| edge.is_linked && is_whole_list(edge.link))
     }

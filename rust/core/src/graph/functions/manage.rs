@@ -5,28 +5,22 @@ use std::collections::{BTreeMap, BTreeSet};
 use hashbrown::HashMap;
 use prost::Message;
 
-use super::gradients::{Gradient, Subject};
+use super::{
+    Needs,
+    gradients::{Gradient, Subject},
+};
 use crate::{
     Result, bail,
-    graph::{Attr, AttrValue, Attrs, Body, FuncRef, Function, FunctionId, Graph, NodeId, Role, Scope},
+    graph::{AttrValue, Attrs, Body, FuncRef, Function, FunctionId, Graph, NodeId, Role, Scope},
     proto,
 };
 
 /// Attributes of a function that hold another's name as a string.
 const COMPANIONS: [&str; 2] = ["forward_function_name", "backward_function_name"];
-/// Grappler swaps a function for another that implements the same interface.
-const IMPLEMENTS: &str = "api_implements";
 const KEPT: &str = "f";
 
-/// What makes a function needed, besides calls.
-#[derive(Default)]
-struct Ties {
-    gradients: HashMap<Subject, Vec<FunctionId>>,
-    implementations: Option<HashMap<String, Vec<FunctionId>>>,
-}
-
 impl Body {
-    fn header_text(&self, key: &str) -> Option<&str> {
+    pub(super) fn header_text(&self, key: &str) -> Option<&str> {
         self.attr(self.interface()?.header, key)?.str()
     }
 
@@ -61,7 +55,7 @@ impl Body {
     }
 
     /// The functions that this entry names in any way.
-    fn mentioned_functions(&self, id: NodeId) -> Vec<String> {
+    pub(super) fn mentioned_functions(&self, id: NodeId) -> Vec<String> {
         let mut names = self.callee_names(id);
         if self.role(id) == Role::Header {
             names.extend(COMPANIONS.iter().filter_map(|key| self.header_text(key)).map(str::to_owned));
@@ -177,55 +171,6 @@ impl Graph {
         })
     }
 
-    /// The functions that these bodies need, directly or not: what they call, and its gradients.
-    pub fn reachable_functions(&self, roots: &[Scope]) -> Result<BTreeSet<FunctionId>> {
-        let (mut ties, mut found, mut stack) = (self.ties(), BTreeSet::new(), roots.to_vec());
-        while let Some(scope) = stack.pop().filter(|_| self.has_functions()) {
-            let needed = self.needs(self.body(scope)?, &mut ties)?;
-            stack.extend(needed.into_iter().filter(|&id| found.insert(id)).map(Scope::Function));
-        }
-        Ok(found)
-    }
-
-    /// What the body itself names or has as its gradient, in the library's order.
-    pub fn direct_needs(&self, scope: Scope) -> Result<BTreeSet<FunctionId>> {
-        Ok(self.needs(self.body(scope)?, &mut self.ties())?.into_iter().collect())
-    }
-
-    fn ties(&self) -> Ties {
-        let mut ties = Ties::default();
-        for Gradient { function, of } in self.gradients() {
-            ties.gradients.entry(of).or_default().extend(self.find_function(&function));
-        }
-        ties
-    }
-
-    fn needs(&self, body: &Body, ties: &mut Ties) -> Result<Vec<FunctionId>> {
-        let names = body.entries().flat_map(|id| body.mentioned_functions(id));
-        let mut needed: Vec<_> = names.filter_map(|name| self.find_function(&name)).collect();
-        if !ties.gradients.is_empty() {
-            let op_types =
-                body.nodes().filter_map(|id| body.attr(id, "_gradient_op_type").and_then(Attr::str));
-            let subjects = op_types.map(|op_type| Subject::OpType(op_type.to_owned()));
-            let subjects =
-                subjects.chain(body.function_name().map(|name| Subject::Function(name.to_owned())));
-            needed.extend(subjects.filter_map(|subject| ties.gradients.get(&subject)).flatten());
-        }
-        if let Some(interface) = body.header_text(IMPLEMENTS) {
-            if ties.implementations.is_none() {
-                let table = ties.implementations.insert(HashMap::new());
-                for (id, _) in self.functions() {
-                    self.body(id)?
-                        .header_text(IMPLEMENTS)
-                        .into_iter()
-                        .for_each(|name| table.entry_ref(name).or_default().push(id));
-                }
-            }
-            needed.extend(ties.implementations.iter().filter_map(|table| table.get(interface)).flatten());
-        }
-        Ok(needed)
-    }
-
     /// The functions that the top-level graph does not need.
     pub fn unused_functions(&self) -> Result<Vec<FunctionId>> {
         let used = self.reachable_functions(&[Scope::Main])?;
@@ -274,45 +219,6 @@ impl Graph {
         self.put_gradients(gradients);
     }
 
-    /// Copies the functions of `other` that the top-level body needs, with their gradients.
-    pub(crate) fn copy_needed_functions(&mut self, other: &Graph) -> Result<()> {
-        if !other.has_functions() {
-            return Ok(());
-        }
-        // Until they are here, calls by name look like unknown ops.
-        let by_name = self
-            .main
-            .symbols
-            .iter()
-            .filter(|(_, op)| op.builtin().is_none() && !self.main.with_ops(&[&*op.text]).is_empty());
-        let mut called: BTreeSet<_> = by_name.filter_map(|(_, op)| other.find_function(&op.text)).collect();
-        called.extend(other.needs(&self.main, &mut other.ties())?);
-        called.extend(other.reachable_functions(&Vec::from_iter(called.iter().map(|&id| id.into())))?);
-        self.copy_functions(other, called)
-    }
-
-    pub(super) fn copy_functions(
-        &mut self,
-        other: &Graph,
-        ids: impl IntoIterator<Item = FunctionId>,
-    ) -> Result<()> {
-        for id in ids {
-            if self.find_function(other.function(id)?.name()).is_none() {
-                self.push_function_copy(other, id)?;
-            }
-        }
-        let mut gradients = self.gradients();
-        let known: hashbrown::HashSet<_> = gradients.iter().map(|row| row.of.clone()).collect();
-        let is_here = |name: &String| self.find_function(name).is_some();
-        let applies = |row: &Gradient| {
-            is_here(&row.function) && !matches!(&row.of, Subject::Function(of) if !is_here(of))
-        };
-        gradients
-            .extend(other.gradients().into_iter().filter(|row| applies(row) && !known.contains(&row.of)));
-        self.put_gradients(gradients);
-        Ok(())
-    }
-
     /// Adds the library of `other`. Equal functions are shared; those that only share a name are
     /// renamed first, in `other` and its calls. Returns those renames.
     pub fn import_functions(&mut self, other: &mut Graph) -> Result<BTreeMap<String, String>> {
@@ -340,7 +246,7 @@ impl Graph {
         let names = renames.iter().map(|(&id, new)| Ok((other.function(id)?.name().to_owned(), new.clone())));
         let names = names.collect::<Result<_>>()?;
         other.rename_functions(&Vec::from_iter(renames))?;
-        self.copy_functions(other, other.functions().map(|(id, _)| id))?;
+        Needs::of(other).copy(other.functions().map(|(id, _)| id).collect(), self)?;
         Ok(names)
     }
 }
