@@ -121,8 +121,10 @@ def test_a_batch_from_bucket_to_bucket(bucket, s3):
     assert (lines[0]["source"], lines[0]["output"]) == (f"{bucket}/in/a.pb", f"{bucket}/out/a.pbtxt")
 
     s3.pipe_file(f"{bucket}/in/b.pb", model("new").to_bytes())
-    again = tfedit.batch(None, f"{bucket}/in", f"{bucket}/out", format="text", workers=1)
-    assert statuses(again) == ["skipped", "ok", "failed", "skipped"]
+    # In this process, other tests may have registered ops, which would make it another job.
+    run_command(f"{bucket}/in", "-o", f"{bucket}/out", "--format", "text", "-j", "1")
+    lines = [json.loads(line) for line in s3.cat_file(f"{bucket}/out/report.jsonl").splitlines()]
+    assert [line["status"] for line in lines] == ["skipped", "ok", "failed", "skipped"]
     with pytest.raises(tfedit.EditError, match="would overwrite the input"):
         tfedit.batch(None, f"{bucket}/in", f"{bucket}/in/")
 
