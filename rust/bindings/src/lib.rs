@@ -20,7 +20,7 @@ mod transforms;
 
 use pyo3::prelude::*;
 
-// It maps its memory in huge pages, and first touches of small ones dominate a large edit.
+// It reuses freed memory rather than unmap it, and first touches dominate a large edit.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

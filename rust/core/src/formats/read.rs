@@ -12,11 +12,17 @@ use super::{
 };
 use crate::{
     Error, Result, bail,
-    io::{OpenFile, Source, parallel, wire},
+    io::{
+        OpenFile, Source,
+        pages::{HUGE_PAGE, fault_in},
+        parallel, wire,
+    },
     tensor::RAW_FIELDS,
 };
 
-const HUGE_PAGE: usize = 2 << 20;
+/// A larger file is mostly weights, which are only streamed. Huge pages then do more good in the
+/// page cache, when it is written out again.
+const LARGEST_IN_HUGE_PAGES: usize = 512 << 20;
 
 /// The binary form of what the file holds. Errors name the file.
 pub(super) fn read_file(path: &Path, lazy: bool) -> Result<(Arc<Source>, Message)> {
@@ -51,19 +57,15 @@ pub(super) fn read_bytes(bytes: Bytes) -> Result<(Arc<Source>, Message)> {
 fn read_whole(file: &OpenFile) -> Result<Bytes> {
     let size = file.size() as usize;
     let mut buffer = MmapMut::map_anon(size)?;
-    advise_huge_pages(&buffer, 0..size);
     let share = parallel::share_size(size.div_ceil(HUGE_PAGE), 2) * HUGE_PAGE;
     let shares = buffer.chunks_mut(share).zip((0..).step_by(share));
-    parallel::map(shares, |(part, offset)| file.read_at(part, offset)).into_iter().collect::<Result<()>>()?;
+    parallel::map(shares, |(part, offset): (&mut [u8], u64)| {
+        fault_in(part, size <= LARGEST_IN_HUGE_PAGES);
+        file.read_at(part, offset)
+    })
+    .into_iter()
+    .collect::<Result<()>>()?;
     Ok(Bytes::from_owner(buffer))
-}
-
-/// Most of the time of reading a large file goes into faulting in small pages.
-fn advise_huge_pages(buffer: &MmapMut, range: Range<usize>) {
-    #[cfg(target_os = "linux")]
-    buffer.advise_range(memmap2::Advice::HugePage, range.start, range.len()).ok();
-    #[cfg(not(target_os = "linux"))]
-    let _ = (buffer, range);
 }
 
 /// `None` unless the file is a binary message of the kind that it first seems to be.
@@ -143,9 +145,7 @@ impl Scanner<'_> {
     fn fill_to(&mut self, end: usize) -> Result<()> {
         if end > self.filled {
             let range = self.filled..end.max(self.filled + self.step).min(self.buffer.len());
-            if range.len() >= 2 * HUGE_PAGE {
-                advise_huge_pages(&self.buffer, range.clone());
-            }
+            fault_in(&mut self.buffer[range.clone()], true);
             self.file.read_at(&mut self.buffer[range.clone()], range.start as u64)?;
             (self.filled, self.step) = (range.end, (2 * self.step).min(8 * HUGE_PAGE));
         }

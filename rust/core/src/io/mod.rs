@@ -1,6 +1,7 @@
 //! Bytes on their way in and out: the protobuf wire format, payloads left on disk, safe writes.
 
 mod file;
+pub mod pages;
 pub mod parallel;
 mod payload;
 mod replace;

@@ -2,6 +2,7 @@
 
 use std::{mem::MaybeUninit, num::NonZero, sync::LazyLock, thread};
 
+use super::pages::fault_in;
 use crate::Result;
 
 const MOST_THREADS: usize = 8;
@@ -57,9 +58,11 @@ pub fn extend<T: Send, S: Send, R: Send>(
     let mut spare = items.spare_capacity_mut();
     let shares = shares.map(|(count, share)| {
         end += count;
-        (share, Slots { slots: spare.split_off_mut(..count).expect("room was reserved").iter_mut(), end })
+        (share, end, spare.split_off_mut(..count).expect("room was reserved"))
     });
-    let results = map(shares, |(share, mut slots)| {
+    let results = map(shares, |(share, end, slots)| {
+        fault_in(slots, true);
+        let mut slots = Slots { slots: slots.iter_mut(), end };
         work(share, &mut slots)
             .inspect(|_| assert_eq!(slots.slots.len(), 0, "a share has all the items that it announced"))
     });
