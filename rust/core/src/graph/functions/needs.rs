@@ -10,7 +10,7 @@ use hashbrown::{HashMap, HashSet};
 use super::gradients::{Gradient, Subject};
 use crate::{
     Result,
-    graph::{Attr, Body, FunctionId, Graph, Scope},
+    graph::{Attr, Body, FunctionId, Graph, Role, Scope},
 };
 
 /// Grappler swaps a function for another that implements the same interface.
@@ -39,7 +39,8 @@ impl<'g> Needs<'g> {
         let mut needed = Vec::new();
         for id in body.entries().take_while(|_| self.graph.has_functions()) {
             // In another graph, a call by name looks like an unknown op.
-            let is_foreign = body.symbols.get(body.head(id).op).builtin().is_none();
+            let is_foreign =
+                body.role(id) == Role::Op && body.symbols.get(body.head(id).op).builtin().is_none();
             needed.extend(is_foreign.then(|| self.graph.find_function(body.op(id))).flatten());
             needed.extend(
                 body.mentioned_functions(id).iter().filter_map(|name| self.graph.find_function(name)),
